@@ -1,0 +1,61 @@
+"""The container of saved queries and galleries: a zip of an index, PNG pictures and arrays."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from PIL import Image
+
+from jnn_deploy.errors import JnnError, first_line
+from jnn_deploy.files import PathLike, existing_file, replacing
+
+FORMAT = 1
+MAX_BYTES = 8 << 30
+_INDEX = "index.json"
+T = TypeVar("T")
+
+
+class Header(msgspec.Struct):
+    format: int
+    kind: str
+
+
+def save(path: PathLike, index: Header, members: Iterable[tuple[str, bytes]]) -> None:
+    with replacing(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(_INDEX, msgspec.json.encode(index))
+        for name, content in members:
+            archive.writestr(name, content)
+
+
+@contextmanager
+def opened(path: PathLike, kind: str, schema: type[T]) -> Iterator[tuple[T, zipfile.ZipFile]]:
+    """The index and the archive. Any fault met while reading members is reported as the file's."""
+    file = existing_file(path, f"a saved {kind}")
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise JnnError(f"{file} unpacks to over {MAX_BYTES >> 30} GB: save it in parts")
+            text = archive.read(_INDEX)
+            header = msgspec.json.decode(text, type=Header)
+            if header.format > FORMAT:
+                raise JnnError(f"{file} is from a newer jnn-deploy: upgrade to open it")
+            if header.kind != kind:
+                raise JnnError(f"{file} is a saved {header.kind}: give a saved {kind}")
+            yield msgspec.json.decode(text, type=schema), archive
+    except (
+        zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError
+    ) as error:  # fmt: skip
+        raise JnnError(
+            f"{file} is damaged or is not a saved {kind} ({first_line(error)}): save it again"
+        ) from error
+
+
+def png(picture: Image.Image) -> bytes:
+    content = io.BytesIO()
+    picture.save(content, "PNG")
+    return content.getvalue()

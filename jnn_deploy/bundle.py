@@ -1,0 +1,171 @@
+"""A bundle on disk: the manifest and the files that it lists. The only handover from export."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from jnn_deploy import files
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import PathLike
+from jnn_deploy.manifest import FORMAT, Manifest, Plan
+
+SHIPPED = Path(__file__).parent / "shipped" / "det.json"
+SUFFIXES = (".json", ".onnx", ".trt")
+_VARIANTS = (".fp16", ".int8")
+_KIND = "a bundle made by jnn-export"
+
+
+@dataclass
+class Bundle:
+    path: Path  # of the manifest
+    manifest: Manifest
+    _verified: dict[str, Path] = field(default_factory=dict)
+
+    def file(self, name: str) -> Path:
+        """One of the manifest's files, once its hash shows that it belongs to this export."""
+        if name not in self._verified:
+            path = _current(self.path, name)
+            if name not in self.manifest.files or not path.is_file():
+                raise JnnError(f"{path} is missing: copy the whole bundle, or export it again")
+            if files.sha256(path) != self.manifest.files[name]:
+                raise JnnError(
+                    f"{path} is damaged, or from another export than {self.path.name}: "
+                    "copy the whole bundle, or export it again"
+                )
+            self._verified[name] = path
+        return self._verified[name]
+
+    def graph_file(self, role: str, precision: str = "fp32") -> Path:
+        graph = self.manifest.graph(role, precision)
+        if graph.weights:
+            self.file(graph.weights)
+        return self.file(graph.file)
+
+    def identity(self, precision: str) -> tuple[str, ...]:
+        """What the network is, for the keys of caches."""
+        graphs = [self.manifest.graph(role, precision) for role in self.manifest.roles]
+        names = [name for graph in graphs for name in (graph.file, graph.weights) if name]
+        return tuple(self.manifest.files.get(name, "") for name in names)
+
+    def plans(self) -> list[Plan]:
+        """Those whose files were copied along."""
+        return [plan for plan in self.manifest.plans if _current(self.path, plan.file).is_file()]
+
+    def checkpoint(self) -> Path | None:
+        """The weights that this was exported from, if they are still there and unchanged."""
+        origin = self.manifest.checkpoint
+        if origin is None:
+            return None
+        places = (self.path.parent / origin.path, SHIPPED.with_suffix(".safetensors"))
+        return next((p for p in places if p.is_file() and files.sha256(p) == origin.sha256), None)
+
+
+def is_bundle(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def manifest_path(path: Path) -> Path:
+    """det.json for det.json, det.onnx, det.fp16.onnx or det.trt."""
+    if path.suffix.lower() == ".json":
+        return path
+    stem = path.with_suffix("")
+    stem = stem.with_suffix("") if stem.suffix in _VARIANTS else stem
+    return stem.with_name(f"{stem.name}.json")
+
+
+def open_bundle(given: PathLike | None = None) -> Bundle:
+    """From the path of its manifest, frame graph or plan. With none, the shipped detector."""
+    named = SHIPPED if given is None else Path(given)
+    path = manifest_path(named)
+    if path != named and not _current(path, path.name).exists():
+        files.existing_file(named, _KIND)
+        raise JnnError(f"{named} has no {path.name} beside it: give {_KIND}, with all its files")
+    text = files.read_text(_current(path, path.name), _KIND)
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format > FORMAT:
+            raise JnnError(f"{path} is from a newer jnn-deploy: upgrade, or export it again")
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise JnnError(f"{path} is not a bundle's manifest ({error}): give {_KIND}") from error
+    for role in manifest.roles:
+        if role not in manifest.graphs or not manifest.graphs[role].outputs:
+            raise JnnError(f"{path} lists no {role} graph: export it again")
+    return Bundle(path, manifest)
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def check_destination(path: Path, force: bool) -> None:
+    """Refuse, before any work, to write a bundle over anything but a bundle that may go."""
+    files.check_folder(path.parent)
+    if path.exists() and force:
+        try:
+            open_bundle(path)
+        except JnnError as error:
+            raise JnnError(f"{path} is no bundle to replace: choose another --name") from error
+    suffixes = (".json", ".onnx", ".query.onnx", ".fp16.onnx", ".int8.onnx", ".trt")
+    files.check_outputs([path.with_suffix(suffix) for suffix in suffixes], [], force)
+
+
+@contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """A scratch folder beside the manifest-to-be, so that its files can be renamed into place."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.stem}.new.", dir=path.parent) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise files.write_error(path, error) from error
+
+
+def publish(staged: Path, path: Path, manifest: Manifest) -> Bundle:
+    """Move the staged files into place. Killed at any point, this leaves one whole bundle.
+
+    What gets replaced waits in a side folder that readers look in first. One rename of that folder
+    is the switch from the old bundle to the new.
+    """
+    previous = _previous(path)
+    _roll_back(path)
+    before = open_bundle(path).manifest if path.exists() else None
+    (staged / path.name).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    arriving = [name for name in (*manifest.files, path.name) if (staged / name).exists()]
+    leaving = before.files.keys() - manifest.files.keys() if before else set()
+    for name in arriving:
+        files.flush_to_disk(staged / name)
+    previous.mkdir()
+    try:
+        for name in (*arriving, *leaving):
+            if path.with_name(name).exists():
+                os.replace(path.with_name(name), previous / name)
+        for name in arriving:
+            os.replace(staged / name, path.with_name(name))
+        os.replace(previous, staged / previous.name)
+    finally:
+        _roll_back(path)
+    return Bundle(path, manifest)
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.previous")
+
+
+def _current(path: Path, name: str) -> Path:
+    aside = _previous(path) / name
+    return aside if aside.exists() else path.with_name(name)
+
+
+def _roll_back(path: Path) -> None:
+    previous = _previous(path)
+    if previous.is_dir():
+        for file in previous.iterdir():
+            os.replace(file, path.with_name(file.name))
+        shutil.rmtree(previous)

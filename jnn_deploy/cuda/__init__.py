@@ -1,0 +1,1 @@
+"""Device memory, streams, graphs and kernels."""

@@ -1,0 +1,30 @@
+"""The exceptions that users see, and the check for optional packages."""
+
+import importlib
+from types import ModuleType
+
+
+class JnnError(Exception):
+    """Something the user can put right. The message gives the cause and the fix."""
+
+
+class DeviceError(JnnError):
+    """The GPU failed. CUDA does not recover from most faults, so the process has to end."""
+
+
+def install_hint(extra: str) -> str:
+    return f"run pip install '.[{extra}]' in the jnn-deploy folder"
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional package, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise JnnError(f"{purpose} needs {module} ({error}): {install_hint(extra)}") from error
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message, cut to fit inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

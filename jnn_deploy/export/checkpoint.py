@@ -1,0 +1,55 @@
+"""A checkpoint to the FP32 files of a bundle."""
+
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from jnn_deploy.bundle import Bundle
+from jnn_deploy.errors import JnnError
+from jnn_deploy.export.onnx_graphs import to_onnx
+from jnn_deploy.files import sha256
+from jnn_deploy.manifest import Origin
+from jnn_deploy.models.base import Model
+from jnn_deploy.models.graphs import describe_graphs
+from jnn_deploy.optimize import graph
+from jnn_deploy.preprocess import prepare_all
+from jnn_deploy.probe import Probe, probe_pictures
+
+
+def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bundle:
+    """Write them beside the manifest path `staged`. `home` is the folder that they are bound for."""
+    probe = _probe(model, checkpoint)
+    probe_file = staged.with_suffix(".probe.npz")
+    probe.save(probe_file)
+    stages = model.split()
+    manifest = describe_graphs(model, stages, staged.stem)
+    known = prepare_all(probe.pictures()[:1], manifest.query_inputs)
+    known[manifest.frame_input.name] = probe.frames(manifest)
+    graphs = {}
+    for role in manifest.roles:
+        described, exported = manifest.graphs[role], to_onnx(stages, role, manifest)
+        staged.with_name(described.file).write_bytes(exported.SerializeToString())
+        feeds = {tensor.name: known[tensor.name] for tensor in described.inputs}
+        known |= next(graph.observe(exported, [feeds], ()))
+        graphs[role] = replace(described, gflop=round(graph.gflop(exported, feeds), 4))
+    names = [probe_file.name, *(described.file for described in graphs.values())]
+    manifest = replace(
+        manifest,
+        graphs=graphs,
+        files={name: sha256(staged.with_name(name)) for name in names},
+        probe=probe_file.name,
+        checkpoint=Origin.of(checkpoint, home),
+    )
+    return Bundle(staged, manifest)
+
+
+@torch.no_grad()
+def _probe(model: Model, checkpoint: Path) -> Probe:
+    blank = Probe(*probe_pictures(), torch.zeros(0).numpy())
+    queries = prepare_all(blank.pictures(), model.query_inputs).values()
+    frames = torch.tensor(blank.frames(model.manifest()))
+    expected = model(frames, [torch.tensor(query) for query in queries])
+    if not expected.isfinite().all():
+        raise JnnError(f"the model in {checkpoint} outputs NaN or infinity: use another checkpoint")
+    return Probe(blank.frame, blank.queries, expected.numpy())

@@ -1,0 +1,118 @@
+"""Checks on the paths that users give, and writes that leave no half file."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from jnn_deploy.errors import JnnError
+
+PathLike = str | os.PathLike[str]
+
+
+def existing_file(path: PathLike, kind: str) -> Path:
+    """`path`, if it is a file with content. `kind` is what was expected, such as "an image"."""
+    file = Path(path)
+    if file.is_dir():
+        raise JnnError(f"{file} is a folder: give the path of {kind}")
+    if not file.exists():
+        raise JnnError(f"{file} does not exist: give the path of {kind}")
+    if file.stat().st_size == 0:
+        raise JnnError(f"{file} is empty: copy it again, or give the path of {kind}")
+    with file.open("rb") as stream:
+        if stream.read(24).startswith(b"version https://git-lfs"):
+            raise JnnError(f"{file} is a Git LFS pointer, not {kind}: run git lfs pull")
+    return file
+
+
+def read_text(path: PathLike, kind: str) -> str:
+    file = existing_file(path, kind)
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise JnnError(f"{file} is not UTF-8 text: give {kind}, saved as UTF-8") from error
+
+
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | None], force: bool
+) -> None:
+    """Refuse, before any work, outputs that cannot be written or would destroy something."""
+    given = [path for path in outputs if path is not None]
+    sources = [path for path in inputs if path is not None and path.exists()]
+    for index, path in enumerate(given):
+        if path.resolve() in [other.resolve() for other in given[:index]]:
+            raise JnnError(f"{path} is given for two outputs: give each its own file")
+        if path.is_dir():
+            raise JnnError(f"{path} is a folder: give a file name for this output")
+        if path.is_file() and any(path.samefile(source) for source in sources):
+            raise JnnError(f"{path} is both an input and an output: choose another output path")
+        if path.is_file() and not force:
+            raise JnnError(f"{path} exists: add --force to replace it, or choose another path")
+        check_folder(path.parent)
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse an output folder that cannot be made or written in."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise JnnError(f"{nearest} is a file, not a folder: choose another output path")
+    if not os.access(nearest, os.W_OK):
+        raise JnnError(f"{nearest} is read-only: choose another output path")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block finishes."""
+    scratch = scratch_beside(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        flush_to_disk(scratch)
+        scratch.replace(path)
+    except OSError as error:
+        raise write_error(path, error) from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:12]}{path.suffix}")
+
+
+def write_error(path: Path, error: OSError) -> JnnError:
+    return JnnError(f"could not write {path} ({error.strerror}): free space or choose another path")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as stream:
+        os.fsync(stream.fileno())
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def cache_path(kind: str, *identity: object) -> Path:
+    """Where the user's cache keeps the thing of this kind that `identity` describes."""
+    root = Path(os.environ.get("JNN_CACHE_DIR") or platformdirs.user_cache_dir("jnn-deploy"))
+    return root / kind / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def keep_in_cache(path: Path, content: bytes) -> None:
+    """A cache that is read-only or full only costs time, so failing to fill it is no error."""
+    with suppress(JnnError):
+        write_whole(path, content)

@@ -1,0 +1,132 @@
+"""Every picture enters here: a path, a PIL image or an array becomes upright 8-bit pixels."""
+
+import os
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from jnn_deploy.errors import JnnError, first_line, require
+from jnn_deploy.files import PathLike, existing_file
+
+Pixels = NDArray[np.uint8]
+ImageLike = PathLike | Image.Image | NDArray[Any]
+Color = Literal["bgr", "rgb"]
+
+MAX_PIXELS = 150_000_000
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
+)
+
+
+def to_pixels(image: ImageLike, color: Color = "bgr") -> Pixels:
+    """[H, W, 3] in the order `color`, which is also how an array is read. Arrays are not copied."""
+    if color not in ("bgr", "rgb"):
+        raise JnnError(f"color must be 'bgr' or 'rgb', not {color!r}")
+    if isinstance(image, np.ndarray):
+        return _from_array(image)
+    if image is None:
+        raise JnnError("the image is None: cv2.imread gives that for a file that it cannot read")
+    if isinstance(image, (str, os.PathLike)):
+        picture = read_image(image)
+    elif isinstance(image, Image.Image):
+        picture = _upright(image)
+    else:
+        raise JnnError(
+            f"an image is a path, a PIL image or a uint8 array, not {type(image).__name__}"
+        )
+    packed = flatten(picture).tobytes("raw", color.upper())
+    return np.frombuffer(packed, np.uint8).reshape(picture.height, picture.width, 3)
+
+
+def to_picture(image: ImageLike, color: Color = "bgr") -> Image.Image:
+    """An RGB picture that owns its memory, with any transparency filled in."""
+    if not isinstance(image, np.ndarray):
+        return Image.fromarray(to_pixels(image, "rgb"))
+    rgb = to_pixels(image, color)[..., :: -1 if color == "bgr" else 1]
+    if image.ndim == 3 and image.shape[2] == 4 and image[..., 3].any():
+        return flatten(Image.fromarray(np.dstack([rgb, image[..., 3]])))
+    return Image.fromarray(rgb)
+
+
+def read_image(path: PathLike) -> Image.Image:
+    """The file as a viewer shows it: RGB, or RGBA if it has transparency."""
+    file = existing_file(path, "an image")
+    if file.suffix.lower() in (".heic", ".heif"):
+        require("pillow_heif", "heic", f"Reading {file}").register_heif_opener()
+    return decode_image(file, str(file))
+
+
+def decode_image(content: Path | IO[bytes], file: str) -> Image.Image:
+    """As `read_image`, for a member of an archive too. `file` is its name in errors."""
+    try:
+        with Image.open(content) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _upright(image)
+    except UnidentifiedImageError as error:
+        raise JnnError(f"{file} is not an image: give a PNG, JPEG, WebP, TIFF or BMP") from error
+    except Image.DecompressionBombError as error:
+        raise JnnError(f"{file} has over {MAX_PIXELS:,} pixels: scale it down") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise JnnError(f"{file} is damaged ({first_line(error)}): copy it again") from error
+
+
+def is_image(path: Path) -> bool:
+    """By name, or by content for a file whose name says nothing."""
+    if path.suffix:
+        return path.suffix.lower() in IMAGE_SUFFIXES
+    try:
+        with Image.open(path):
+            return True
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def list_images(folder: Path, recursive: bool = False) -> list[Path]:
+    """The folder's pictures by name, without hidden files and sidecars."""
+    return sorted(
+        path
+        for path in folder.glob("**/*" if recursive else "*")
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+        and is_image(path)
+    )
+
+
+def flatten(picture: Image.Image) -> Image.Image:
+    """Put a transparent picture on white, or on black if it is so light that it would vanish."""
+    if picture.mode != "RGBA":
+        return picture
+    alpha = np.asarray(picture.getchannel("A"), np.float32)
+    light = np.asarray(picture.convert("L")) > 215
+    shade = "black" if (alpha * light).sum() > 0.6 * alpha.sum() else "white"
+    return Image.alpha_composite(Image.new("RGBA", picture.size, shade), picture).convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    _check_size(*image.size)
+    picture = ImageOps.exif_transpose(image)
+    if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255
+        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+
+
+def _from_array(array: NDArray[Any]) -> Pixels:
+    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))
+    if array.dtype != np.uint8 or not shaped:
+        raise JnnError(
+            "expected a uint8 array of shape (height, width, 3), "
+            f"got {array.dtype} of shape {array.shape}"
+        )
+    _check_size(array.shape[1], array.shape[0])
+    if array.ndim == 2 or array.shape[2] == 1:
+        return np.repeat(array.reshape(*array.shape[:2], 1), 3, axis=2)
+    return array[..., :3]
+
+
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise JnnError(f"an image must have 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")

@@ -1,0 +1,31 @@
+"""The CPU that this process runs on."""
+
+import platform
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+
+@cache
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.processor() or platform.machine()
+
+
+@cache
+def cpu_features() -> tuple[str, ...]:
+    """Those that decide which engine is the fastest. Empty where the system does not list them."""
+    info = Path("/proc/cpuinfo")
+    flags = set(info.read_text().split()) if info.exists() else set()
+    telling = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_bf16", "asimddp")
+    return tuple(flag for flag in telling if flag in flags)
+
+
+def default_threads() -> int:
+    """One for each core that this process may use. On the smallest machines hyperthreads count."""
+    process = psutil.Process()
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    return min(allowed or 1, max(2, psutil.cpu_count(logical=False) or 1))

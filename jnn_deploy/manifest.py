@@ -1,0 +1,122 @@
+"""The manifest's schema: all that the run time knows about a model."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from jnn_deploy.files import sha256
+
+FORMAT = 1
+
+Size = tuple[Annotated[int, Meta(ge=1, le=8192)], Annotated[int, Meta(ge=1, le=8192)]]
+Count = Annotated[int, Meta(ge=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+FileName = Annotated[str, Meta(pattern=r"^[^/\\:]+$")]
+
+
+class ImageInput(Struct, frozen=True):
+    """How a picture becomes one uint8, channels-last input of a graph."""
+
+    name: str
+    sizes: Annotated[tuple[Size, ...], Meta(min_length=1)]  # (width, height); nearest shape is used
+    fit: Literal["stretch", "letterbox"] = "stretch"
+    filter: Literal["bicubic", "bilinear"] = "bicubic"
+    color: Literal["rgb", "rgb+mask", "grey"] = "rgb"  # the mask is 255 on the picture, 0 on bars
+    fill: Annotated[int, Meta(ge=0, le=255)] = 114
+
+
+class Tensor(Struct, frozen=True):
+    name: str
+    dtype: Literal["uint8", "float16", "float32"]
+    shape: tuple[Count | str, ...]  # a string names an axis that varies
+    axes: tuple[str, ...]
+
+    def count(self) -> int:
+        """Elements, with each axis that varies taken as 1."""
+        return math.prod(n for n in self.shape if isinstance(n, int))
+
+    def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(n if isinstance(n, int) else sizes[n] for n in self.shape)
+
+
+class Graph(Struct, frozen=True):
+    file: FileName
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    gflop: float = 0.0  # for one picture and one query
+    weights: FileName | None = None  # the external data file, if the graph has one
+
+
+class Plan(Struct, frozen=True):
+    """A TensorRT engine file, and what it was built for."""
+
+    graph: str
+    file: FileName
+    precision: str
+    runtime: str
+    version: str
+    gpu: str
+    max_batch: Count
+    max_queries: Count
+
+
+class Origin(Struct, frozen=True):
+    path: str  # relative to the manifest
+    sha256: str
+
+    @classmethod
+    def of(cls, checkpoint: Path, folder: Path) -> "Origin":
+        file, home = checkpoint.resolve(), folder.resolve()
+        path = Path(os.path.relpath(file, home)) if file.anchor == home.anchor else file
+        return cls(path.as_posix(), sha256(file))
+
+
+class Parity(Struct, frozen=True):
+    """The largest difference from the eager model's output on the probe."""
+
+    precision: str
+    engine: str
+    error: float
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    task: Literal["detector", "recognizer"]
+    family: str
+    settings: dict[str, Any]
+    frame_input: ImageInput
+    query_inputs: Annotated[tuple[ImageInput, ...], Meta(min_length=1)]
+    stride: Count = 1  # input pixels to a cell of a detector's head
+    conf: Fraction = 0.5
+    iou: Fraction = 0.45
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    graphs: dict[str, Graph] = {}  # by role: "query", "frame", "match"; "frame.fp16" is a variant
+    files: dict[FileName, str] = {}  # SHA-256 by name
+    probe: FileName | None = None
+    checkpoint: Origin | None = None
+    parity: tuple[Parity, ...] = ()
+    plans: tuple[Plan, ...] = ()
+
+    def graph(self, role: str, precision: str) -> Graph:
+        """The variant in this precision, or else the FP32 source."""
+        return self.graphs.get(f"{role}.{precision}", self.graphs[role])
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """A detector's frame graph holds its joints. A recognizer's stops short of them."""
+        return ("query", "frame") if self.task == "detector" else ("query", "frame", "match")
+
+    @property
+    def cache_bytes(self) -> int:
+        """For one example picture."""
+        return sum(4 * tensor.count() for tensor in self.graphs["query"].outputs)
+
+    @property
+    def queries_a_run(self) -> int:
+        """How many queries to give a graph at once, so that a run's memory stays modest."""
+        most = 64 if self.task == "detector" else 256
+        return max(1, min(most, (48 << 20) // self.cache_bytes))

@@ -1,0 +1,20 @@
+"""The model families. Adding one takes a file and a row here."""
+
+from jnn_deploy.models.alexnet import JointAlexNet
+from jnn_deploy.models.base import Model
+from jnn_deploy.models.correlation import Correlation
+from jnn_deploy.models.darknet import DarkNet
+from jnn_deploy.models.siamese import Koch, KochBatchNorm, LightVgg, SiameseAlexNet
+
+FAMILIES: dict[str, type[Model]] = {
+    family.family: family
+    for family in (
+        DarkNet,
+        Correlation,
+        JointAlexNet,
+        SiameseAlexNet,
+        Koch,
+        KochBatchNorm,
+        LightVgg,
+    )
+}

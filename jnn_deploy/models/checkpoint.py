@@ -1,0 +1,157 @@
+"""Checkpoints to models. No code from a file ever runs."""
+
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.torch
+import torch
+
+from jnn_deploy.errors import JnnError, first_line
+from jnn_deploy.files import PathLike, existing_file
+from jnn_deploy.models import FAMILIES
+from jnn_deploy.models.base import Model, State
+
+FORMAT = 1
+_WRAPPERS = ("model", "model_state_dict", "state_dict")
+_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    sources: dict[str, str]  # for each setting: "checkpoint", "given" or "default"
+
+
+def load_model(path: PathLike, **given: Any) -> Loaded:
+    """The model in eval mode. `given` supplies settings that the checkpoint cannot hold."""
+    file = existing_file(path, "a PyTorch checkpoint")
+    content = read_checkpoint(file)
+    state = _state_dict(content, file)
+    family, found = _identify(state, file)
+    about = content.get("jnn", {})
+    if about.get("format", FORMAT) > FORMAT:
+        raise JnnError(f"{file} is from a newer jnn-deploy: upgrade to open it")
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given.keys() & found.keys():
+        if given[name] != found[name]:
+            raise JnnError(
+                f"the weights in {file} have {name} {found[name]}, not {given[name]}: "
+                f"leave out --{name}"
+            )
+    saved = about.get("settings", found)
+    model = build_model(family.family, {**saved, **given})
+    load_weights(model, state, file)
+    sources = {
+        name: "given" if name in given else "checkpoint" if name in saved else "default"
+        for name in model.settings.__struct_fields__
+    }
+    return Loaded(model.eval(), sources)
+
+
+def build_model(family: str, settings: Mapping[str, Any]) -> Model:
+    """A model of this family with fresh weights."""
+    if family not in FAMILIES:
+        raise JnnError(f"there is no model family {family!r}: choose from {', '.join(FAMILIES)}")
+    try:
+        checked = msgspec.convert(settings, FAMILIES[family].Settings)
+    except msgspec.ValidationError as error:
+        raise JnnError(f"a setting does not suit the {family} family: {error}") from error
+    return FAMILIES[family](checked)
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """A checkpoint's content that needs no flags to load."""
+    about = {"format": FORMAT, "family": model.family, "settings": model.manifest().settings}
+    return {"model": model.state_dict(), "jnn": about}
+
+
+def read_checkpoint(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            if stream.read(9)[8:] == b"{":
+                return _read_safetensors(file)
+            stream.seek(0)
+            with torch.serialization.safe_globals(_numpy_globals()), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                content = torch.load(stream, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises a dozen types for a file that is not its own
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and named:
+            raise JnnError(
+                f"{file} holds a pickled {named[1]}, and loading that could run code: "
+                "save model.state_dict() instead"
+            ) from error
+        cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error)[:80]})"
+        raise JnnError(
+            f"{file} is cut short or is not a PyTorch checkpoint{cause}: "
+            "give a file written by torch.save, or copy it again"
+        ) from error
+    if not isinstance(content, dict):
+        raise JnnError(f"{file} holds a {type(content).__name__}: save model.state_dict() instead")
+    return content
+
+
+def _read_safetensors(file: Path) -> dict[str, Any]:
+    with safetensors.safe_open(file, "pt") as archive:
+        about = msgspec.json.decode((archive.metadata() or {}).get("jnn", "{}"))
+    return {"model": safetensors.torch.load_file(file), "jnn": about}
+
+
+def load_weights(model: Model, state: State, file: Path) -> None:
+    wanted = {k: v for k, v in model.state_dict().items() if not k.endswith("num_batches_tracked")}
+    fix = f"give an unchanged checkpoint of the {model.family} family"
+    for key, like in wanted.items():
+        if key not in state:
+            raise JnnError(f"{file} lacks {key}: {fix}")
+        if state[key].shape != like.shape:
+            raise JnnError(
+                f"{key} in {file} has shape {list(state[key].shape)}, not {list(like.shape)}: "
+                f"{fix}, or the settings that it was trained with (such as --anchors)"
+            )
+        if not state[key].isfinite().all():
+            raise JnnError(f"{key} in {file} holds NaN or infinity: use an earlier checkpoint")
+    for key in state.keys() - model.state_dict().keys():
+        raise JnnError(f"{file} has a layer that this model lacks, {key}: {fix}")
+    model.load_state_dict(state, strict=False)
+
+
+def _state_dict(content: dict[str, Any], file: Path) -> State:
+    inner = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), dict)), content)
+    state = {
+        _PREFIXES.sub("", str(key)): value
+        for key, value in inner.items()
+        if isinstance(value, torch.Tensor) and "." in str(key)
+    }
+    if not state:
+        raise JnnError(
+            f"{file} holds no weights: save a state dict, bare or under one of {_WRAPPERS}"
+        )
+    return state
+
+
+def _identify(state: State, file: Path) -> tuple[type[Model], dict[str, Any]]:
+    for family in FAMILIES.values():
+        if (found := family.read_settings(state)) is not None:
+            return family, found
+    raise JnnError(
+        f"{file} is no model that jnn-deploy knows (its first key is {next(iter(state))}): "
+        f"give a checkpoint of one of {', '.join(FAMILIES)}"
+    )
+
+
+def _numpy_globals() -> list[Any]:
+    """Training code often saves a NumPy loss beside the weights, with NumPy 1 or 2."""
+    makers = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.empty(0).__reduce__()[0]}
+    named = [
+        (maker, f"numpy.{core}.multiarray.{name}")
+        for name, maker in makers.items()
+        for core in ("core", "_core")
+    ]
+    return [*named, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?bBhilqefd")]

@@ -1,0 +1,193 @@
+"""The DarkNet19 JNN detector of Vargas et al., in the layouts of their code and of their paper."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jnn_deploy.manifest import Fraction, ImageInput
+from jnn_deploy.models.base import Cache, Model, Stages, State, to_unit_range
+from jnn_deploy.models.joints import fold_batch_norms, split_joints
+
+ANCHORS = (
+    (1.3221, 1.73145),
+    (3.19275, 4.00944),
+    (5.05587, 8.09892),
+    (9.47112, 4.84053),
+    (11.2364, 10.0071),
+)
+Side = Annotated[float, msgspec.Meta(gt=0, le=256)]
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    layout: Literal["authors", "paper"] = "authors"
+    joints: tuple[Literal[1, 2, 3, 4, 5, 6], ...] | None = None  # joint n follows stage conv<n>
+    size: Annotated[int, msgspec.Meta(ge=64, le=2048, multiple_of=32)] | None = None
+    width: Annotated[int, msgspec.Meta(ge=1, le=128)] = 32  # filters in the first layer
+    anchors: tuple[tuple[Side, Side], ...] = ANCHORS
+    conf: Fraction = 0.5
+
+    def __post_init__(self) -> None:
+        paper = self.layout == "paper"
+        if self.joints is None:
+            self.joints = (1, 2, 4) if paper else (1, 2, 3)
+        if not self.joints or not self.anchors:
+            raise ValueError("a detector needs at least one joint and one anchor")
+        self.joints = tuple(sorted(set(self.joints)))
+        self.size = self.size or (448 if paper else 416)
+
+
+def _block(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return [conv, nn.BatchNorm2d(outputs), nn.LeakyReLU(0.1, inplace=True)]
+
+
+def _stage(inputs: int, outputs: int, blocks: int, pool: nn.Module | None) -> nn.Sequential:
+    """3x3 blocks that widen, with 1x1 blocks that narrow between them."""
+    layers = [] if pool is None else [pool]
+    for index in range(blocks):
+        layers += _block(outputs, inputs, 1) if index % 2 else _block(inputs, outputs, 3)
+    return nn.Sequential(nn.Sequential(*layers))
+
+
+class DarkNet(Model):
+    family = "darknet"
+    Settings = Settings
+    stride = 32
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+        size, w, paper = settings.size, settings.width, settings.layout == "paper"
+        self.frame_input = ImageInput("frames", ((size, size),))
+        self.query_inputs = (ImageInput("query", ((size // 2, size // 2),)),)
+
+        # The paper pools before joints 2 and 3 and the authors' code after; the keys are the same.
+        self.pooled_before_joint = (2, 3) if paper else ()
+        pool = nn.Identity if paper else lambda: nn.MaxPool2d(2)
+        self.conv0 = nn.Sequential(nn.Sequential(*_block(3, w, 3)))
+        self.conv1 = _stage(w, 2 * w, 1, nn.MaxPool2d(2))
+        self.conv2 = _stage(2 * w, 4 * w, 3, None)
+        self.conv3 = _stage(4 * w, 8 * w, 3, pool())
+        self.conv4 = _stage(8 * w, 16 * w, 5, pool())
+        self.conv5 = _stage(16 * w, 32 * w, 5, nn.MaxPool2d(2))
+        self.conv6 = nn.Sequential(*(nn.Sequential(*_block(32 * w, 32 * w, 3)) for _ in range(2)))
+        for n in settings.joints:
+            channels, kernel = w << min(n, 5), 1 if paper and n == 4 else 3
+            self.add_module(f"joint{n}", nn.Sequential(*_block(2 * channels, channels, kernel)))
+        self.downsampler = nn.Sequential(*_block(16 * w, 2 * w, 1))
+        self.conv7 = nn.Sequential(
+            nn.Sequential(*_block(40 * w, 32 * w, 3)),
+            nn.Conv2d(32 * w, 5 * len(settings.anchors), 1),
+        )
+
+    @classmethod
+    def read_settings(cls, state: State) -> dict[str, Any] | None:
+        joints = [n for n in range(1, 7) if any(key.startswith(f"joint{n}.") for key in state)]
+        if not joints or "conv0.0.0.weight" not in state:
+            return None
+        found: dict[str, Any] = {"joints": joints, "width": len(state["conv0.0.0.weight"])}
+        if "joint4.0.weight" in state:
+            found["layout"] = "paper" if state["joint4.0.weight"].shape[-1] == 1 else "authors"
+        return found
+
+    def stage(self, n: int, x: Tensor, is_frame: bool) -> Tensor:
+        """From joint n - 1 to joint n."""
+        if n == 1:
+            x = self.conv0(to_unit_range(x, self))
+        x = self.get_submodule(f"conv{n}")(x)
+        pooled = n in self.pooled_before_joint or (n == 1 and is_frame)
+        return F.max_pool2d(x, 2) if pooled else x
+
+    def query_maps(self, image: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """The query's features at each joint. This branch never sees a joint's output."""
+        for n in range(1, self.settings.joints[-1] + 1):
+            image = self.stage(n, image, is_frame=False)
+            if n in self.settings.joints:
+                yield n, image
+
+    def front(self, x: Tensor) -> list[Tensor]:
+        """The first joint's input, then the passthrough if that comes before any joint."""
+        first, early = self.settings.joints[0], []
+        for n in range(1, first + 1):
+            x = self.stage(n, x, is_frame=True)
+            if n == 4 and first > 4:
+                early.append(self.passthrough(x))
+        return [x, *early]
+
+    def back(self, front: Sequence[Tensor], joint: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """[pairs, A, 5, H, W], with `joint(n, x)` standing for each joint."""
+        first, (x, *side) = self.settings.joints[0], front
+        for n in range(first, 7):
+            if n > first:
+                x = self.stage(n, x, is_frame=True)
+            if n in self.settings.joints:
+                x = joint(n, x)
+            if n == 4:
+                side = [self.passthrough(x)]
+        if first > 4:
+            side = [side[0][:, None].expand(-1, x.shape[0] // side[0].shape[0], -1, -1, -1)]
+            side = [side[0].flatten(0, 1)]
+        return self.conv7(torch.cat([*side, x], dim=1)).unflatten(1, (-1, 5))
+
+    def passthrough(self, x: Tensor) -> Tensor:
+        """Space to depth with channel (2 * dy + dx) * C + c; pixel_unshuffle's order differs."""
+        x = self.downsampler(x)
+        _, channels, height, width = x.shape
+        x = x.reshape(-1, channels, height // 2, 2, width // 2, 2).permute(0, 3, 5, 1, 2, 4)
+        return x.reshape(-1, 4 * channels, height // 2, width // 2)
+
+    def anchors(self, queries: Tensor) -> Tensor:
+        anchors = torch.tensor(self.settings.anchors, device=queries.device)
+        return anchors.expand(queries.shape[0], -1, -1)
+
+    def branch(self, images: Sequence[Tensor]) -> Cache:
+        maps = {f"joint{n}": x for n, x in self.query_maps(images[0])}
+        return {**maps, "anchors": self.anchors(images[0])}
+
+    def join(self, frames: Tensor, branch: Cache) -> Tensor:
+        count = len(branch["anchors"])
+        front = [x.repeat_interleave(count, 0) if count > 1 else x for x in self.front(frames)]
+        if len(frames) > 1:
+            branch = {name: torch.cat([x] * len(frames)) for name, x in branch.items()}
+        return self._joined(front, branch).unflatten(0, (-1, count))
+
+    def pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
+        """Frame i against query i, as in training: [N, A, 5, H, W]."""
+        return self._joined(self.front(frames), self.branch([queries]))
+
+    def _joined(self, front: Sequence[Tensor], branch: Cache) -> Tensor:
+        def joint(n: int, x: Tensor) -> Tensor:
+            return self.get_submodule(f"joint{n}")(torch.cat([x, branch[f"joint{n}"]], dim=1))
+
+        return self.back(front, joint)
+
+    def split(self) -> Stages:
+        return SplitDarkNet(self)
+
+
+class SplitDarkNet(Stages):
+    def __init__(self, model: DarkNet) -> None:
+        super().__init__()
+        self.net = fold_batch_norms(model)
+        self.first = model.settings.joints[0]
+        self.joints = split_joints(self.net, model.settings.joints)
+
+    def encode(self, images: Sequence[Tensor]) -> Cache:
+        maps = self.net.query_maps(images[0])
+        terms = {f"joint{n}": self.joints[n].query_half(x) for n, x in maps}
+        return {**terms, "anchors": self.net.anchors(images[0])}
+
+    def embed(self, frames: Tensor) -> list[Tensor]:
+        x, *side = self.net.front(frames)
+        return [self.joints[self.first].frame_half(x), *side]
+
+    def match(self, features: Sequence[Tensor], cache: Cache) -> Tensor:
+        def joint(n: int, x: Tensor) -> Tensor:
+            return self.joints[n](x, cache[f"joint{n}"], first=n == self.first)
+
+        head = self.net.back(features, joint)
+        return head.unflatten(0, (features[0].shape[0], -1))

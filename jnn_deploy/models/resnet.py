@@ -1,0 +1,63 @@
+"""ResNet-18 up to layer3, with its batch norms folded into the convolutions."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jnn_deploy.errors import JnnError, first_line, require
+
+IMAGENET_WEIGHTS = "timm/resnet18.a1_in1k"
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1)
+        self.downsample = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.conv2(F.relu(self.conv1(x))) + self.downsample(x))
+
+
+class ResNet(nn.Module):
+    """Normalised pixels to 4 * `width` channels at a stride of 16."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, width, 7, 2, 3)
+        self.layer1, self.layer2, self.layer3 = (
+            nn.Sequential(Block(inputs, outputs, outputs // inputs), Block(outputs, outputs, 1))
+            for inputs, outputs in ((width, width), (width, 2 * width), (2 * width, 4 * width))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.max_pool2d(F.relu(self.conv1(x)), 3, 2, 1)
+        return self.layer3(self.layer2(self.layer1(x)))
+
+    def load_folded(self, state: dict[str, Tensor]) -> None:
+        """Take weights under timm's keys, merging each batch norm into its convolution."""
+        folded = {}
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Conv2d):
+                shortcut = name.endswith("downsample")
+                conv = f"{name}.0" if shortcut else name
+                norm = f"{name}.1" if shortcut else name.replace("conv", "bn")
+                gain = state[f"{norm}.weight"] * torch.rsqrt(state[f"{norm}.running_var"] + 1e-5)
+                folded[f"{name}.weight"] = state[f"{conv}.weight"] * gain[:, None, None, None]
+                folded[f"{name}.bias"] = state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * gain
+        self.load_state_dict(folded)
+
+
+def download_imagenet_weights() -> dict[str, Tensor]:
+    hub = require("huggingface_hub", "train", "Starting from ImageNet weights")
+    safetensors = require("safetensors.torch", "train", "Starting from ImageNet weights")
+    try:
+        return dict(safetensors.load_file(hub.hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors")))
+    except OSError as error:
+        raise JnnError(
+            f"could not fetch {IMAGENET_WEIGHTS} ({first_line(error)}): "
+            "connect to the network, or start from --init shipped"
+        ) from error

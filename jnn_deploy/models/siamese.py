@@ -1,0 +1,173 @@
+"""Siamese recognizers: one vector a picture, and a weighted L1 distance between two vectors."""
+
+import copy
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from jnn_deploy.manifest import Fraction, ImageInput
+from jnn_deploy.models.alexnet import AlexNet
+from jnn_deploy.models.base import Cache, Model, Stages, State, to_unit_range
+
+Width = Annotated[int, msgspec.Meta(ge=1, le=1024)]
+Vector = Annotated[int, msgspec.Meta(ge=1, le=16384)]
+_SIZES = ((105, 105),)
+
+
+class Siamese(Model, Stages):
+    task = "recognizer"
+    fcOut: nn.Linear
+
+    def vector(self, images: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def logits(self, a: Tensor, b: Tensor) -> Tensor:
+        """Of "same", for vectors whose other axes broadcast."""
+        return self.fcOut((a - b).abs())[..., 0]
+
+    def pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
+        """Frame i against query i, as in training."""
+        return self.logits(*self.vector(torch.cat([frames, queries])).chunk(2))
+
+    def all_pairs(self, images: Tensor) -> Tensor:
+        vectors = self.vector(images)
+        return self.logits(vectors[:, None], vectors)
+
+    def encode(self, images: Sequence[Tensor]) -> Cache:
+        return {"vectors": self.vector(images[0])}
+
+    def embed(self, frames: Tensor) -> list[Tensor]:
+        return [self.vector(frames)]
+
+    def match(self, features: Sequence[Tensor], cache: Cache) -> Tensor:
+        return self.logits(features[0][:, None], cache["vectors"]).float().sigmoid()
+
+    def branch(self, images: Sequence[Tensor]) -> Cache:
+        return self.encode(images)
+
+    def join(self, frames: Tensor, branch: Cache) -> Tensor:
+        return self.match(self.embed(frames), branch)
+
+    def split(self) -> Stages:
+        return copy.deepcopy(self).eval()
+
+
+class SiameseAlexNet(Siamese, AlexNet):
+    family = "alexnet-siamese"
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__(settings)
+        self.fcOut = nn.Linear(settings.vector, 1)
+
+    @classmethod
+    def read_settings(cls, state: State) -> dict[str, Any] | None:
+        return cls.read_sizes(state) if {"seq1.0.weight", "fcOut.weight"} <= state.keys() else None
+
+    def vector(self, images: Tensor) -> Tensor:
+        return self.tail(self.seq3(self.seq2(self.seq1(to_unit_range(images, self))))).sigmoid()
+
+
+class _Grey(Siamese):
+    """Omniglot's pictures: 105 px, paper 1 and ink 0."""
+
+    frame_input = ImageInput("frames", _SIZES, filter="bilinear", color="grey")
+    query_inputs = (ImageInput("query", _SIZES, filter="bilinear", color="grey"),)
+
+    @staticmethod
+    def read_sizes(state: State, convolutions: Sequence[str]) -> dict[str, Any]:
+        keys = [f"{name}.weight" for name in (*convolutions, "fc1")]
+        if not state.keys() >= set(keys):
+            return {}  # loading then names the key that is missing
+        *widths, vector = (len(state[key]) for key in keys)
+        return {"widths": widths, "vector": vector}
+
+
+class KochSettings(msgspec.Struct, forbid_unknown_fields=True):
+    widths: tuple[Width, Width, Width, Width] = (64, 128, 128, 256)
+    vector: Vector = 4096
+    conf: Fraction = 0.5
+
+
+class Koch(_Grey):
+    family = "koch"
+    Settings = KochSettings
+    batch_norm: ClassVar[bool] = False
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings, channels = settings, (1, *settings.widths)
+        for n, kernel in enumerate((10, 7, 4, 4), start=1):
+            self.add_module(f"conv{n}", nn.Conv2d(channels[n - 1], channels[n], kernel))
+            norm = nn.BatchNorm2d(channels[n]) if self.batch_norm else nn.Identity()
+            self.add_module(f"bn{n}", norm)
+        self.fc1 = nn.Linear(channels[-1] * 36, settings.vector)
+        self.fcOut = nn.Linear(settings.vector, 1)
+
+    @classmethod
+    def read_settings(cls, state: State) -> dict[str, Any] | None:
+        normed = any(key.startswith("bn") for key in state)
+        if not {"conv1.weight", "fcOut.weight"} <= state.keys() or normed != cls.batch_norm:
+            return None
+        return cls.read_sizes(state, [f"conv{n}" for n in range(1, 5)])
+
+    def vector(self, images: Tensor) -> Tensor:
+        x = to_unit_range(images, self)
+        for n in range(1, 5):
+            x = self.get_submodule(f"bn{n}")(self.get_submodule(f"conv{n}")(x))
+            x = F.relu(F.max_pool2d(x, 2) if n < 4 else x)  # they commute, and this order is less work
+        return self.fc1(x.flatten(1)).sigmoid()
+
+
+class KochBatchNorm(Koch):
+    family = "koch-bn"
+    batch_norm = True
+
+    def split(self) -> Stages:
+        folded = copy.deepcopy(self).eval()
+        for n in range(1, 5):
+            conv, norm = getattr(folded, f"conv{n}"), getattr(folded, f"bn{n}")
+            folded.add_module(f"conv{n}", fuse_conv_bn_eval(conv, norm))
+            folded.add_module(f"bn{n}", nn.Identity())
+        return folded
+
+
+class VggSettings(msgspec.Struct, forbid_unknown_fields=True):
+    widths: tuple[Width, Width, Width] = (64, 128, 256)
+    vector: Vector = 4096
+    conf: Fraction = 0.5
+
+
+class LightVgg(_Grey):
+    family = "vgg"
+    Settings = VggSettings
+    groups = (("conv11", "conv12"), ("conv21", "conv22"), ("conv31", "conv32", "conv33"))
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings, channels = settings, 1
+        for names, width in zip(self.groups, settings.widths, strict=True):
+            for name in names:
+                self.add_module(name, nn.Conv2d(channels, width, 3))
+                channels = width
+        self.fc1 = nn.Linear(channels * 64, settings.vector)
+        self.fc2 = nn.Linear(settings.vector, settings.vector)
+        self.fcOut = nn.Linear(settings.vector, 1)
+
+    @classmethod
+    def read_settings(cls, state: State) -> dict[str, Any] | None:
+        if "conv11.weight" not in state:
+            return None
+        return cls.read_sizes(state, [names[0] for names in cls.groups])
+
+    def vector(self, images: Tensor) -> Tensor:
+        x = to_unit_range(images, self)
+        for names in self.groups:
+            for name in names:
+                x = F.relu(self.get_submodule(name)(x))
+            x = F.max_pool2d(x, 2)
+        return self.fc2(self.fc1(x.flatten(1))).sigmoid()

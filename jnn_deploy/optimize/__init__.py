@@ -1,0 +1,1 @@
+"""ONNX in, ONNX or a TensorRT plan out. Needs no torch."""

@@ -1,0 +1,127 @@
+"""What the rewrites share: loading a graph, watching it run, and building its successor."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, helper, numpy_helper
+
+from jnn_deploy.telemetry import import_onnxruntime
+
+Feeds = Mapping[str, NDArray[Any]]
+PRODUCTS = ("Conv", "Gemm", "MatMul")
+
+
+def load(path: Path) -> ModelProto:
+    """With any external weights inside it. onnx's own loader refuses hard-linked installs."""
+    model = onnx.load_model_from_string(path.read_bytes())
+    for tensor in model.graph.initializer:
+        if tensor.data_location == tensor.EXTERNAL:
+            at = {entry.key: entry.value for entry in tensor.external_data}
+            with path.with_name(at["location"]).open("rb") as stream:
+                stream.seek(int(at["offset"]))
+                tensor.raw_data = stream.read(int(at["length"]))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model
+
+
+def point_to_file(tensor: onnx.TensorProto, file: str, offset: int, length: int) -> None:
+    tensor.ClearField("raw_data")
+    tensor.data_location = tensor.EXTERNAL
+    for key, value in (("location", file), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def observe(
+    model: ModelProto, samples: Iterable[Feeds], names: Iterable[str] | None = None
+) -> Iterator[dict[str, NDArray[Any]]]:
+    """For each sample, the values of these tensors (or of all), with the inputs and outputs."""
+    graph, ort = model.graph, import_onnxruntime()
+    count = len(graph.output)
+    known = {value.name for value in (*graph.input, *graph.output, *graph.initializer)}
+    wanted = (name for node in graph.node for name in node.output) if names is None else names
+    graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(wanted) if n not in known)
+    outputs = [value.name for value in graph.output]
+    options = ort.SessionOptions()
+    options.log_severity_level, options.enable_cpu_mem_arena = 3, False
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    del graph.output[count:]
+    for feeds in samples:
+        yield {**feeds, **dict(zip(outputs, session.run(outputs, dict(feeds)), strict=True))}
+
+
+def gflop(model: ModelProto, feeds: Feeds) -> float:
+    """Multiplications and additions in the convolutions and matrix products."""
+    products = [node for node in model.graph.node if node.op_type in PRODUCTS]
+    seen = next(observe(model, [feeds], (n for p in products for n in (*p.input, *p.output))))
+    shapes = {name: value.shape for name, value in seen.items()}
+    shapes |= {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    total = 0
+    for node in products:
+        first, second = shapes[node.input[0]], shapes[node.input[1]]
+        depth = math.prod(second[1:]) if node.op_type == "Conv" else first[-1]
+        total += 2 * depth * math.prod(shapes[node.output[0]])
+    return total / 1e9
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def last_products(model: ModelProto) -> set[str]:
+    """The outputs of the products that no other product follows: a model's head."""
+    feeding, last = set[str](), set[str]()
+    for node in reversed(model.graph.node):
+        followed = bool(feeding.intersection(node.output))
+        if node.op_type in PRODUCTS and not followed:
+            last.update(node.output)
+        if node.op_type != "Shape" and (followed or node.op_type in PRODUCTS):
+            feeding.update(node.input)
+    return last
+
+
+class Rewrite:
+    """Collects the nodes that replace a model's. The model itself is left as it was."""
+
+    def __init__(self, model: ModelProto, tag: str) -> None:
+        self.model, self._tag = model, tag
+        self.nodes: list[NodeProto] = []
+        self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+
+    def array(self, name: str) -> NDArray[Any]:
+        return numpy_helper.to_array(self.weights[name])
+
+    def constant(self, value: Any, dtype: Any = np.int64) -> str:
+        name = f"{self._tag}_constant{len(self.weights)}"
+        self.weights[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+        return name
+
+    def add(self, op: str, *inputs: str, output: str = "", **settings: Any) -> str:
+        output = output or f"{self._tag}_{op}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, inputs, [output], f"{output}_node", **settings))
+        return output
+
+    def keep(self, node: NodeProto, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+        """One of the model's nodes, between other tensors."""
+        self.nodes.append(helper.make_node(node.op_type, [*inputs], [*outputs], node.name))
+        self.nodes[-1].attribute.extend(node.attribute)
+
+    def finish(self) -> ModelProto:
+        """The new model, without what its outputs do not need."""
+        source = self.model.graph
+        needed, nodes = {value.name for value in source.output}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        graph = helper.make_graph(nodes[::-1], source.name, source.input, source.output)
+        model = helper.make_model(
+            graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version
+        )
+        model.graph.initializer.extend(w for name, w in self.weights.items() if name in needed)
+        return model

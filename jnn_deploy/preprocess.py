@@ -1,0 +1,94 @@
+"""Pictures to network inputs on the host. Pillow's resize is the reference for every engine."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy.images import Color, Pixels
+from jnn_deploy.manifest import ImageInput
+
+_FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+
+
+class Placement(NamedTuple):
+    """Where a picture lands in a network input of `size`."""
+
+    size: tuple[int, int]
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+def place(width: int, height: int, spec: ImageInput) -> Placement:
+    size = min(spec.sizes, key=lambda s: abs(math.log(s[0] * height / (s[1] * width))))
+    if spec.fit == "stretch":
+        return Placement(size, 0, 0, *size)
+    scale = min(size[0] / width, size[1] / height)
+    w, h = max(1, round(width * scale)), max(1, round(height * scale))
+    return Placement(size, (size[0] - w) // 2, (size[1] - h) // 2, w, h)
+
+
+def prepare(image: Pixels | Image.Image, spec: ImageInput, color: Color = "rgb") -> Pixels:
+    """One picture as [H, W, C], ready to be stacked into the input that `spec` describes."""
+    if isinstance(image, Image.Image):
+        picture = image
+    else:
+        packed, size = np.ascontiguousarray(image).data, (image.shape[1], image.shape[0])
+        picture = Image.frombytes("RGB", size, packed, "raw", color.upper())  # type: ignore[arg-type]
+    if spec.color == "grey":
+        picture = picture.convert("L")
+    at = place(*picture.size, spec)
+    resized = np.asarray(picture.resize((at.width, at.height), _FILTERS[spec.filter]))
+    return _framed(resized.reshape(at.height, at.width, -1), at, spec)
+
+
+def prepare_all(pictures: Sequence[Image.Image], specs: Sequence[ImageInput]) -> dict[str, Pixels]:
+    """The feeds of a query graph."""
+    return {spec.name: np.stack([prepare(picture, spec) for picture in pictures]) for spec in specs}
+
+
+class QuickScaler:
+    """FFmpeg's vectorised resize: antialiased too, and within a few grey levels of Pillow's.
+
+    It keeps its filters between frames, so one must not be shared between threads.
+    """
+
+    def __init__(self, spec: ImageInput) -> None:
+        from av.video.reformatter import Interpolation, VideoReformatter
+
+        self._spec, self._scaler = spec, VideoReformatter()
+        self._flags = Interpolation[spec.filter.upper()]
+
+    @staticmethod
+    def takes(width: int, height: int) -> bool:
+        return min(height, width) >= 32 and max(height, width) <= 8192
+
+    def prepare(self, image: Pixels, color: Color) -> Pixels:
+        from av import VideoFrame
+
+        if image.strides[1:] != (3, 1) or image.strides[0] < 3 * image.shape[1]:
+            image = image.copy()
+        writable = image if image.flags.writeable else image.copy()
+        return self.prepare_decoded(VideoFrame.from_numpy_buffer(writable, f"{color}24"))
+
+    def prepare_decoded(self, frame: Any) -> Pixels:
+        """Straight from a decoder's frame, with no conversion at full size."""
+        at = place(frame.width, frame.height, self._spec)
+        planes = self._scaler.reformat(frame, at.width, at.height, "gbrp", interpolation=self._flags)
+        return _framed(planes.to_ndarray().astype(np.uint8, copy=False), at, self._spec)
+
+
+def _framed(resized: Pixels, at: Placement, spec: ImageInput) -> Pixels:
+    fill = [spec.fill] * resized.shape[2]
+    if spec.color == "rgb+mask":
+        resized = np.dstack([resized, np.full(resized.shape[:2], 255, np.uint8)])
+        fill.append(0)
+    if (at.width, at.height) == at.size:
+        return resized
+    canvas = np.tile(np.array(fill, np.uint8), (at.size[1], at.size[0], 1))
+    canvas[at.top : at.top + at.height, at.left : at.left + at.width] = resized
+    return canvas

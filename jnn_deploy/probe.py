@@ -1,0 +1,54 @@
+"""Three small pictures with the eager model's output on them: the test of every engine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy.images import Pixels
+from jnn_deploy.manifest import Manifest
+from jnn_deploy.postprocess import Floats
+from jnn_deploy.preprocess import prepare
+
+
+@dataclass(frozen=True)
+class Probe:
+    frame: Pixels
+    queries: Pixels  # the first is cut from the frame, the second is not
+    expected: Floats  # a head or scores, for that frame against both
+
+    def frames(self, manifest: Manifest) -> Pixels:
+        return prepare(self.frame, manifest.frame_input)[None]
+
+    def pictures(self) -> list[Image.Image]:
+        return [Image.fromarray(query) for query in self.queries]
+
+    def error(self, actual: Floats) -> float:
+        """The largest difference. Infinite if the output is not finite."""
+        sound = actual.shape == self.expected.shape and np.isfinite(actual).all()
+        return float(np.abs(actual - self.expected).max()) if sound else float("inf")
+
+    def tolerance(self, precision: str) -> float:
+        """What rounding explains. More than this is a fault in FP32, and a warning below it."""
+        scale = max(1.0, float(np.abs(self.expected).max()) / 10)
+        scale = scale if self.expected.ndim > 2 else 0.1  # logits, or probabilities
+        return scale * {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5, "int8": 1.5}[precision]
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, frame=self.frame, queries=self.queries, expected=self.expected)
+
+    @classmethod
+    def load(cls, path: Path) -> "Probe":
+        with np.load(path) as saved:
+            return cls(saved["frame"], saved["queries"], saved["expected"])
+
+
+def probe_pictures() -> tuple[Pixels, Pixels]:
+    """A frame and two queries of coloured blocks, the same every time."""
+    rng = np.random.RandomState(0)
+    sheet = np.zeros((90, 208, 3), np.uint8) + rng.randint(0, 256, 3).astype(np.uint8)
+    for _ in range(120):
+        x, y, w, h = rng.randint(0, (208, 90, 30, 20))
+        sheet[y : y + h + 2, x : x + w + 2] = rng.randint(0, 256, 3)
+    return sheet[:, :160].copy(), np.stack([sheet[30:66, 60:108], sheet[10:46, 160:]])

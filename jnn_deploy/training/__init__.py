@@ -1,0 +1,1 @@
+"""Training: pairs of pictures, each family's objective, and the loop."""

@@ -1,0 +1,127 @@
+"""The ways in which one thing looks different from picture to picture."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from jnn_deploy.training.pairs import Rng
+
+_BILINEAR = Image.Resampling.BILINEAR
+_LUMA = np.float32([0.3, 0.59, 0.11])
+
+
+def random_colour(rng: Rng) -> NDArray[np.float32]:
+    kind = rng.random()
+    if kind < 0.55:  # signs, cars and shirts are mostly near white, black or grey
+        level = rng.uniform(190, 255) if kind < 0.3 else rng.uniform(0, 150)
+        return (level + rng.normal(0, 6, 3)).clip(0, 255).astype(np.float32)
+    return (255 * rng.beta(0.6, 0.8, 3)).astype(np.float32)
+
+
+def contrasting_colour(rng: Rng, brightness: float) -> NDArray[np.float32]:
+    while abs((colour := random_colour(rng)) @ _LUMA - brightness) < 55:
+        pass
+    return colour
+
+
+def brightness(pattern: Image.Image) -> float:
+    """The mean grey level of what is opaque in an RGBA picture."""
+    pixels = np.asarray(pattern, np.float32)[::2, ::2]
+    return float((pixels[..., :3] @ _LUMA * pixels[..., 3]).sum() / (pixels[..., 3].sum() + 1))
+
+
+def recolour(rng: Rng, pattern: Image.Image) -> Image.Image:
+    """The same design in other inks, as a stencil, or in relief."""
+    pixels = np.array(pattern, np.float32)
+    rgb, alpha = pixels[..., :3], pixels[..., 3]
+    grey = rgb @ _LUMA
+    seen = grey[alpha > 200] if (alpha > 200).any() else grey.ravel()
+    low, high = np.percentile(seen[::3], (5, 95))
+    tone = ((grey - low) / (high - low)).clip(0, 1) if high - low > 30 else np.zeros_like(grey)
+    first, kind = random_colour(rng), rng.random()
+    if kind < 0.15:
+        rgb[:] = rgb[..., rng.permutation(3)]
+    elif kind < 0.55:
+        rgb[:] = first + tone[..., None] * (contrasting_colour(rng, first @ _LUMA) - first)
+    elif kind < 0.8:
+        rgb[:] = first
+        alpha *= tone if tone.max() > 0 and rng.random() < 0.35 else 1 - tone
+    else:
+        relief = alpha / 255 * (1 + tone * rng.choice((-0.7, 0.7)))
+        light = relief - np.roll(relief, rng.choice((-2, -1, 1, 2), 2), (0, 1))
+        metal = rng.uniform(110, 210) * np.float32([1, 1, 1] if kind < 0.94 else [1.1, 0.95, 0.55])
+        rgb += rng.uniform(0.5, 1) * (metal - rgb)
+        rgb += (light * rng.uniform(50, 130) + 40 * _smooth_noise(rng, pattern.size, 5))[..., None]
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def bend(rng: Rng, pattern: Image.Image) -> Image.Image:
+    """As if printed on a can or on cloth."""
+    w, h = pattern.size
+    t = np.linspace(-1, 1, 9)
+    wrap, sag = rng.uniform(0.3, 0.97), rng.normal(0, 0.07) * w
+    xs = (np.arcsin(t * wrap) / np.arcsin(wrap) + 1) * w / 2
+    ys = sag * t**2 + rng.normal(0, 0.008 * w, 9)
+    ys, tall = ys - ys.max(), h + int(np.ptp(ys)) + 1
+    edges = np.linspace(0, w, 9).astype(int)
+    mesh = [
+        (
+            (edges[i], 0, edges[i + 1], tall),
+            (xs[i], ys[i], xs[i], ys[i] + tall, xs[i + 1], ys[i + 1] + tall, xs[i + 1], ys[i + 1]),
+        )
+        for i in range(8)
+    ]
+    return pattern.transform((w, tall), Image.Transform.MESH, mesh, _BILINEAR)
+
+
+def tilt(rng: Rng, pattern: Image.Image, strength: float) -> tuple[Image.Image, NDArray[Any]]:
+    """Seen from the side, a little turned. Also gives where the four corners went."""
+    w, h = pattern.size
+    corners = np.float64([[0, 0], [w, 0], [w, h], [0, h]])
+    turn = rng.normal(0, 0.09 if rng.random() < 0.8 else 0.28) * strength
+    linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
+    linear = linear @ (np.eye(2) + rng.normal(0, strength, (2, 2)) * [[0.13, 0.06], [0.09, 0.11]])
+    centred = corners - (w / 2, h / 2)
+    depth = 1 + centred @ (rng.normal(0, 0.2 * strength, 2).clip(-0.5, 0.5) / max(w, h))
+    moved = centred @ linear.T / depth[:, None]
+    moved -= moved.min(0)
+    rows = [
+        row
+        for (x, y), (u, v) in zip(moved, corners, strict=True)
+        for row in ([x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y])
+    ]
+    matrix = np.linalg.solve(rows, corners.ravel()).tolist()
+    size = int(moved[:, 0].max()) + 1, int(moved[:, 1].max()) + 1
+    return pattern.transform(size, Image.Transform.PERSPECTIVE, matrix, _BILINEAR), moved
+
+
+def photograph(rng: Rng, image: Image.Image) -> Image.Image:
+    """Uneven light, a colour cast, blur, sensor noise and JPEG."""
+    if rng.random() < 0.6:
+        image = image.filter(ImageFilter.GaussianBlur(min(1.8, abs(rng.normal(0, 0.7)))))
+    pixels = np.asarray(image.convert("L").convert("RGB") if rng.random() < 0.05 else image)
+    light = np.exp(rng.normal(-0.1, 0.22) + rng.uniform(0, 0.3) * _smooth_noise(rng, image.size, 4))
+    haze = abs(rng.normal(0, 18)) * np.abs(_smooth_noise(rng, image.size, 6))
+    haze += rng.uniform(0, 6) * rng.standard_normal(light.shape, np.float32)
+    cast = np.exp(rng.normal(0, 0.07, 3)).astype(np.float32)
+    lit = pixels * (light[..., None] * cast) + haze[..., None]
+    saved = io.BytesIO()
+    quality = int(rng.integers(35, 96))
+    Image.fromarray(lit.clip(0, 255).astype(np.uint8)).save(saved, "JPEG", quality=quality)
+    return Image.open(saved).convert("RGB")
+
+
+def random_crop(rng: Rng, photo: Image.Image, size: tuple[int, int], least: float) -> Image.Image:
+    """A part of the photo, from `least` to all of the largest that fits, scaled to `size`."""
+    zoom = min(photo.width / size[0], photo.height / size[1]) * least ** rng.uniform(0.01, 1)
+    w, h = size[0] * zoom, size[1] * zoom
+    x, y = rng.uniform(0, photo.width - w), rng.uniform(0, photo.height - h)
+    return photo.resize(size, _BILINEAR, (x, y, x + w, y + h))
+
+
+def _smooth_noise(rng: Rng, size: tuple[int, int], cells: int) -> NDArray[np.float32]:
+    coarse = Image.fromarray(rng.standard_normal((cells, cells), np.float32))
+    return np.asarray(coarse.resize(size, _BILINEAR))

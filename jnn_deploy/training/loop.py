@@ -1,0 +1,188 @@
+"""The training loop. A batch depends only on the seed, the step and the rank, so resuming is exact."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, Dataset
+
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import replacing
+from jnn_deploy.models import checkpoint
+from jnn_deploy.training.objective import Batch, Objective
+
+History = list[dict[str, float]]
+_TRAINING, _VALIDATION, _START = range(3)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """All that must stay the same for a run to be resumed."""
+
+    epochs: int
+    steps: int  # in an epoch
+    batch: int  # for each process
+    lr: float
+    seed: int = 0
+    validation_steps: int = 16
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    precision: torch.dtype = torch.float32
+    workers: int = 0
+    rank: int = 0
+    processes: int = 1
+
+
+@contextmanager
+def joined(device: str, precision: str, workers: int) -> Iterator[Machine]:
+    """This process's place in the run: alone, or in the group that torchrun started."""
+    cuda = device.startswith("cuda") or (device == "auto" and torch.cuda.is_available())
+    if cuda and not torch.cuda.is_available():
+        raise JnnError("torch sees no GPU: install its CUDA build, or use --device cpu")
+    index = int(os.environ.get("LOCAL_RANK", device.partition(":")[2] or 0))
+    where = torch.device("cuda", index) if cuda else torch.device("cpu")
+    if cuda:
+        torch.cuda.set_device(where)
+    if precision == "auto" and cuda:
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto":
+        precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    dtype = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Machine(where, dtype, workers)
+        return
+    dist.init_process_group("nccl" if cuda else "gloo")
+    try:
+        yield Machine(where, dtype, workers, dist.get_rank(), dist.get_world_size())
+    finally:
+        dist.destroy_process_group()
+
+
+class _Batches(Dataset[Batch]):
+    def __init__(self, objective: Objective, source: Any, count: int, *seed: int) -> None:
+        # Workers get a model without weights: they need only its input sizes.
+        with torch.device("meta"):
+            self.objective = type(objective)(type(objective.model)(objective.model.settings))
+        self.source, self.count, self.seed = source, count, seed
+
+    def __getitem__(self, step: int) -> Batch:
+        rng = np.random.default_rng([*self.seed, step])
+        return self.objective.batch(self.source, rng, self.count)
+
+
+class Trainer:
+    """Trains `objective.model`, and keeps last.pt and best.pt in `out`."""
+
+    def __init__(
+        self, objective: Objective, schedule: Schedule, machine: Machine, out: Path
+    ) -> None:
+        self.objective, self.schedule, self.machine, self.out = objective, schedule, machine, out
+        self.history: History = []
+        self._saved: dict[str, Any] | None = None
+
+    def start_fresh(self, source: Any) -> None:
+        self.objective.start_fresh(source, np.random.default_rng([self.schedule.seed, _START]))
+
+    def resume(self) -> None:
+        last = self.out / "last.pt"
+        saved = checkpoint.read_checkpoint(last)
+        before = saved["schedule"] | saved["jnn"]["settings"]
+        now = self._identity() | self.objective.model.manifest().settings
+        if changed := [f"{key} was {before.get(key)}" for key in now if before.get(key) != now[key]]:
+            raise JnnError(
+                f"{last} is from a run with other settings ({', '.join(changed)}): "
+                "repeat them, or start a new run from it with --init"
+            )
+        checkpoint.load_weights(self.objective.model, saved["model"], last)
+        self.history, self._saved = saved["history"], saved
+
+    def epochs(
+        self, source: Any, validation: Any, on_step: Callable[[], None] = lambda: None
+    ) -> Iterator[dict[str, float]]:
+        """Train what is left, giving each epoch's losses once its checkpoint is on disk."""
+        schedule, machine = self.schedule, self.machine
+        self.objective.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimiser = self.objective.optimiser(schedule.lr)
+        scaler = torch.GradScaler(machine.device.type, enabled=machine.precision == torch.float16)
+        for group in optimiser.param_groups:
+            group["base_lr"] = group["lr"]
+        if self._saved:
+            optimiser.load_state_dict(self._saved["optimizer"])
+            scaler.load_state_dict(self._saved["scaler"])
+        runner = DistributedDataParallel(self.objective) if machine.processes > 1 else self.objective
+        total = schedule.epochs * schedule.steps
+        steps = range(len(self.history) * schedule.steps, total)
+        batches = self._batches(source, steps, _TRAINING, machine.rank)
+        losses = []
+        for step, batch in zip(steps, batches, strict=True):
+            for group in optimiser.param_groups:
+                group["lr"] = group["base_lr"] * self.objective.rate(step / total)
+            torch.manual_seed(hash((schedule.seed, step, machine.rank)))  # for dropout
+            terms = self._losses(runner.train(), batch)
+            optimiser.zero_grad()
+            scaler.scale(torch.stack(list(terms.values())).sum()).backward()
+            scaler.unscale_(optimiser)
+            torch.nn.utils.clip_grad_norm_(runner.parameters(), self.objective.gradient_limit)
+            scaler.step(optimiser)
+            scaler.update()
+            losses.append({name: term.detach() for name, term in terms.items()})
+            on_step()
+            if len(losses) == schedule.steps:
+                self._close_epoch(losses, validation)
+                self._save({"optimizer": optimiser.state_dict(), "scaler": scaler.state_dict()})
+                losses = []
+                yield self.history[-1]
+
+    def _batches(self, source: Any, steps: range, stream: int, rank: int) -> DataLoader[Batch]:
+        batches = _Batches(self.objective, source, self.schedule.batch, self.schedule.seed, stream, rank)
+        return DataLoader(batches, None, sampler=steps, num_workers=self.machine.workers)
+
+    def _losses(self, runner: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:
+        device, precision = self.machine.device, self.machine.precision
+        moved = {
+            name: [x.to(device) for x in value] if isinstance(value, list) else value.to(device)
+            for name, value in batch.items()
+        }
+        with torch.autocast(device.type, precision, enabled=precision != torch.float32):
+            return runner(moved)
+
+    @torch.no_grad()
+    def _close_epoch(self, losses: list[dict[str, torch.Tensor]], validation: Any) -> None:
+        means = {name: torch.stack([row[name] for row in losses]).mean() for name in losses[0]}
+        if self.machine.processes > 1:
+            for mean in means.values():
+                dist.all_reduce(mean.div_(self.machine.processes))
+        row = {name: float(mean) for name, mean in means.items()}
+        held_out = self._batches(validation, range(self.schedule.validation_steps), _VALIDATION, 0)
+        checks = [sum(self._losses(self.objective.eval(), batch).values()) for batch in held_out]
+        row |= {"training": sum(row.values()), "validation": float(sum(checks)) / len(checks)}
+        if not np.isfinite(row["training"]):
+            raise JnnError(
+                f"the loss became {row['training']} in epoch {len(self.history) + 1}: "
+                "lower --lr; the checkpoints of earlier epochs are kept"
+            )
+        self.history.append({"epoch": len(self.history) + 1, **row})
+
+    def _identity(self) -> dict[str, Any]:
+        return {**asdict(self.schedule), "processes": self.machine.processes}
+
+    def _save(self, state: dict[str, Any]) -> None:
+        if self.machine.rank:
+            return
+        content = {**checkpoint.describe(self.objective.model), "history": self.history}
+        files = {"last.pt": {**content, **state, "schedule": self._identity()}}
+        if min(self.history, key=lambda row: row["validation"]) is self.history[-1]:
+            files = {"best.pt": content, **files}  # first: last.pt marks the epoch as done
+        for name, saved in files.items():
+            with replacing(self.out / name) as scratch:
+                torch.save(saved, scratch)

@@ -1,0 +1,69 @@
+"""What the training loop needs from a family, and the box arithmetic that its losses share."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from jnn_deploy.training.pairs import Rng
+
+Batch = dict[str, Any]
+
+
+class Defaults(NamedTuple):
+    epochs: int
+    batch: int
+    lr: float
+
+
+class Objective(nn.Module):
+    """A model with its loss. Calling it on a batch gives the loss's terms by name."""
+
+    defaults: ClassVar[Defaults]
+    gradient_limit: ClassVar[float] = float("inf")
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def start_fresh(self, source: Any, rng: Rng) -> None:
+        """Set the first weights, where there is no checkpoint to start from."""
+
+    def batch(self, source: Any, rng: Rng, count: int) -> Batch:
+        raise NotImplementedError
+
+    def optimiser(self, lr: float) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    def rate(self, progress: float) -> float:
+        """The learning rate's factor, from the start of training (0) to its end (1)."""
+        return 1.0
+
+
+def decode_boxes(head: Tensor, anchors: Tensor) -> Tensor:
+    """Equations 2 to 5: a head [..., A, 5, H, W] and anchors [..., A, 2] to [..., A, H, W, 4]."""
+    centres = cell_corners(head) + head[..., :2, :, :].movedim(-3, -1).sigmoid()
+    sizes = anchors[..., None, None, :] * head[..., 2:4, :, :].movedim(-3, -1).clamp(-6, 6).exp()
+    return corners(centres, sizes)
+
+
+def cell_corners(head: Tensor) -> Tensor:
+    """[H, W, 2]: each cell's x and y."""
+    ys, xs = (torch.arange(n, device=head.device) for n in head.shape[-2:])
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+
+
+def corners(centres: Tensor, sizes: Tensor) -> Tensor:
+    return torch.cat(torch.broadcast_tensors(centres - sizes / 2, centres + sizes / 2), -1)
+
+
+def centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Of xyxy boxes whose other axes broadcast."""
+    w, h = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).unbind(-1)
+    shared = w.clamp(min=0) * h.clamp(min=0)
+    areas = [(x[..., 2] - x[..., 0]) * (x[..., 3] - x[..., 1]) for x in (a, b)]
+    return shared / (areas[0] + areas[1] - shared + 1e-9)

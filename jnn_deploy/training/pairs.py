@@ -1,0 +1,79 @@
+"""What a source of training pairs hands to an objective."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from jnn_deploy.manifest import ImageInput
+from jnn_deploy.preprocess import prepare
+
+Rng = np.random.Generator
+T = TypeVar("T")
+
+
+class Framing(NamedTuple):
+    """The pictures that an objective wants."""
+
+    size: tuple[int, int]
+    extents: tuple[float, ...] = ()  # if given, a thing's longer side is near one of these, in px
+
+    def extent(self, rng: Rng) -> float:
+        if not self.extents:
+            return min(self.size) * rng.uniform(0.25, 0.75)
+        spread = 0.17 if rng.random() < 0.8 else 0.5  # a few far off, to be seen as no match
+        return pick(rng, self.extents) * float(np.exp(np.clip(rng.normal(0, spread), -0.8, 0.9)))
+
+
+class Scene(NamedTuple):
+    image: Image.Image
+    boxes: NDArray[Any]  # [n, 4], xyxy
+    labels: list[int]
+
+
+class Pairs(NamedTuple):
+    """Query i goes with scene i, but every scene is labelled for every query."""
+
+    queries: list[Image.Image]
+    labels: list[int]
+    scenes: list[Scene]
+
+
+class PairSource(Protocol):
+    def pairs(self, rng: Rng, count: int, framing: Framing) -> Pairs: ...
+
+
+def pick(rng: Rng, items: Sequence[T]) -> T:
+    return items[rng.integers(len(items))]
+
+
+def held_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
+    """All but every tenth item, and every tenth. A single item has to serve in both."""
+    return [x for n, x in enumerate(items) if n % 10] or list(items), list(items[::10])
+
+
+def holds_query(rng: Rng, count: int, share: float) -> NDArray[np.bool_]:
+    """Which pairs of a batch are positive: as near to `share` of them as the count allows."""
+    return rng.permutation(count) < int(count * share + rng.random())
+
+
+def to_tensors(pairs: Pairs, query_inputs: Sequence[ImageInput]) -> dict[str, Any]:
+    """`boxes` is [scenes, M, 4], padded; `wanted` [scenes, queries, M] marks each query's boxes."""
+    most = max(1, *(len(scene.labels) for scene in pairs.scenes))
+    boxes = np.tile(np.float32([0, 0, 1, 1]), (len(pairs.scenes), most, 1))
+    labels = np.full(boxes.shape[:2], -1)
+    for index, scene in enumerate(pairs.scenes):
+        boxes[index, : len(scene.labels)] = scene.boxes.reshape(-1, 4)
+        labels[index, : len(scene.labels)] = scene.labels
+    return {
+        "frames": torch.from_numpy(np.stack([np.asarray(scene.image) for scene in pairs.scenes])),
+        "queries": [
+            torch.from_numpy(np.stack([prepare(query, spec) for query in pairs.queries]))
+            for spec in query_inputs
+        ],
+        "boxes": torch.from_numpy(boxes),
+        "wanted": torch.from_numpy(labels[:, None, :] == np.array(pairs.labels)[None, :, None]),
+    }

@@ -1,0 +1,112 @@
+"""What the network looks at in a frame: all of it, a region, or overlapping tiles."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jnn_deploy.errors import JnnError
+from jnn_deploy.manifest import ImageInput
+from jnn_deploy.preprocess import Placement, place
+
+Rect = tuple[int, int, int, int]  # left, top, right, bottom; the last two are outside it
+
+MAX_TILES = 1024
+_OVERLAP = 0.25
+
+
+@dataclass(frozen=True)
+class View:
+    frame: int  # its place in the batch
+    crop: Rect
+    at: Placement
+    region: Rect  # boxes are clamped to this
+    owned: tuple[float, float, float, float]  # a box counts only if its centre is in here
+
+    def mapping(self, stride: int) -> NDArray[np.float32]:
+        """[6, 2], x and y of: a cell's size and the grid's origin in the source, then limits."""
+        left, top, right, bottom = self.crop
+        zoom = np.array([(right - left) / self.at.width, (bottom - top) / self.at.height])
+        origin = (left, top) - zoom * (self.at.left, self.at.top)
+        clamp = np.reshape(self.region, (2, 2)) - [[0], [1]]
+        return np.float32([zoom * stride, origin, *clamp, *np.reshape(self.owned, (2, 2))])
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    owned_from: float
+    owned_to: float
+
+
+@lru_cache(maxsize=64)
+def plan_views(
+    sizes: tuple[tuple[int, int], ...], spec: ImageInput, roi: Rect | None, tile: int | None
+) -> tuple[View, ...]:
+    """For frames of these widths and heights. Tiles come with the whole, for what outgrows them."""
+    views = []
+    for index, (width, height) in enumerate(sizes):
+        left, top, right, bottom = region = _region(roi, width, height)
+        parts = [(_spans(left, right, None)[0], _spans(top, bottom, None)[0])]
+        columns, rows = _spans(left, right, tile), _spans(top, bottom, tile)
+        if len(columns) * len(rows) > MAX_TILES:
+            raise JnnError(
+                f"tiles of {tile} px cut a {width}x{height} frame into {len(columns) * len(rows)} "
+                f"parts, and the limit is {MAX_TILES}: use a larger tile or a roi"
+            )
+        if len(columns) * len(rows) > 1:
+            parts += [(x, y) for y in rows for x in columns]
+        for x, y in parts:
+            at = place(x.end - x.start, y.end - y.start, spec)
+            owned = (x.owned_from, y.owned_from, x.owned_to, y.owned_to)
+            views.append(View(index, (x.start, y.start, x.end, y.end), at, region, owned))
+    return tuple(views)
+
+
+def batches(views: Sequence[View], limit: int) -> Iterator[list[View]]:
+    """Groups of at most `limit` views that share a network size."""
+    for size in dict.fromkeys(view.at.size for view in views):
+        alike = [view for view in views if view.at.size == size]
+        for start in range(0, len(alike), limit):
+            yield alike[start : start + limit]
+
+
+def as_rect(box: Sequence[float], name: str) -> Rect:
+    try:
+        left, top, right, bottom = (round(float(value)) for value in box)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise JnnError(f"{name} must be four numbers, x1, y1, x2, y2, not {box!r}") from error
+    if right <= left or bottom <= top:
+        raise JnnError(f"{name} {left, top, right, bottom} is empty: give x1, y1, x2, y2")
+    return left, top, right, bottom
+
+
+def clipped(rect: Rect, width: int, height: int, name: str) -> Rect:
+    inside = max(rect[0], 0), max(rect[1], 0), min(rect[2], width), min(rect[3], height)
+    if inside[2] <= inside[0] or inside[3] <= inside[1]:
+        raise JnnError(f"{name} {rect} is outside the {width}x{height} picture: give its pixels")
+    return inside
+
+
+def _region(roi: Rect | None, width: int, height: int) -> Rect:
+    return clipped(roi, width, height, "roi") if roi else (0, 0, width, height)
+
+
+def _spans(start: int, end: int, tile: int | None) -> list[_Span]:
+    """A tile gives up the outer quarter of each overlap, where things are mostly cut off."""
+    if tile is None or end - start <= tile:
+        return [_Span(start, end, start - 1, end + 1)]
+    gaps = math.ceil((end - start - tile) / (tile * (1 - _OVERLAP)))
+    step = (end - start - tile) / gaps
+    margin = (tile - step) / 4
+    spans = []
+    for n in range(gaps + 1):
+        left = start + round(n * step)
+        owned_from = left + margin if n else start - 1
+        owned_to = left + tile - margin if n < gaps else end + 1
+        spans.append(_Span(left, left + tile, owned_from, owned_to))
+    return spans
