@@ -14,8 +14,10 @@ from jnn_deploy import files
 from jnn_deploy.errors import JnnError
 from jnn_deploy.files import PathLike
 from jnn_deploy.manifest import FORMAT, Manifest, Plan
+from jnn_deploy.probe import Probe
 
 SHIPPED = Path(__file__).parent / "shipped" / "det.json"
+SHIPPED_WEIGHTS = SHIPPED.with_suffix(".safetensors")
 SUFFIXES = (".json", ".onnx", ".trt")
 _VARIANTS = (".fp16", ".int8")
 _KIND = "a bundle made by jnn-export"
@@ -47,6 +49,15 @@ class Bundle:
             self.file(graph.weights)
         return self.file(graph.file)
 
+    def graph_bytes(self, role: str, precision: str) -> int:
+        graph = self.manifest.graph(role, precision)
+        return sum(self.file(name).stat().st_size for name in (graph.file, graph.weights) if name)
+
+    def probe(self) -> Probe:
+        if self.manifest.probe is None:
+            raise JnnError(f"{self.path} lists no probe: export it again")
+        return Probe.load(self.file(self.manifest.probe))
+
     def identity(self, precision: str) -> tuple[str, ...]:
         """What the network is, for the keys of caches."""
         graphs = [self.manifest.graph(role, precision) for role in self.manifest.roles]
@@ -62,7 +73,7 @@ class Bundle:
         origin = self.manifest.checkpoint
         if origin is None:
             return None
-        places = (self.path.parent / origin.path, SHIPPED.with_suffix(".safetensors"))
+        places = (self.path.parent / origin.path, SHIPPED_WEIGHTS)
         return next((p for p in places if p.is_file() and files.sha256(p) == origin.sha256), None)
 
 
@@ -112,7 +123,9 @@ def check_destination(path: Path, force: bool) -> None:
             open_bundle(path)
         except JnnError as error:
             raise JnnError(f"{path} is no bundle to replace: choose another --name") from error
-    suffixes = (".json", ".onnx", ".query.onnx", ".fp16.onnx", ".int8.onnx", ".trt")
+    tails = (".onnx", ".trt", *(f"{variant}.onnx" for variant in _VARIANTS))
+    graphs = [role + tail for role in ("", ".query", ".match") for tail in tails]
+    suffixes = (".json", ".probe.npz", *graphs)
     files.check_outputs([path.with_suffix(suffix) for suffix in suffixes], [], force)
 
 

@@ -7,6 +7,11 @@ from types import ModuleType
 class JnnError(Exception):
     """Something the user can put right. The message gives the cause and the fix."""
 
+    @property
+    def cause(self) -> str:
+        """The message without its fix, for when the program has dealt with the matter itself."""
+        return str(self).rpartition(": ")[0] or str(self)
+
 
 class DeviceError(JnnError):
     """The GPU failed. CUDA does not recover from most faults, so the process has to end."""

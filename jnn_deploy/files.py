@@ -17,10 +17,12 @@ PathLike = str | os.PathLike[str]
 def existing_file(path: PathLike, kind: str) -> Path:
     """`path`, if it is a file with content. `kind` is what was expected, such as "an image"."""
     file = Path(path)
-    if file.is_dir():
+    if os.path.isdir(file):
         raise JnnError(f"{file} is a folder: give the path of {kind}")
-    if not file.exists():
+    if not os.path.exists(file):
         raise JnnError(f"{file} does not exist: give the path of {kind}")
+    if not os.access(file, os.R_OK):
+        raise JnnError(f"{file} may not be read: change its permissions")
     if file.stat().st_size == 0:
         raise JnnError(f"{file} is empty: copy it again, or give the path of {kind}")
     with file.open("rb") as stream:

@@ -1,12 +1,14 @@
 """Every picture enters here: a path, a PIL image or an array becomes upright 8-bit pixels."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from jnn_deploy.errors import JnnError, first_line, require
 from jnn_deploy.files import PathLike, existing_file
@@ -23,8 +25,7 @@ IMAGE_SUFFIXES = frozenset(
 
 def to_pixels(image: ImageLike, color: Color = "bgr") -> Pixels:
     """[H, W, 3] in the order `color`, which is also how an array is read. Arrays are not copied."""
-    if color not in ("bgr", "rgb"):
-        raise JnnError(f"color must be 'bgr' or 'rgb', not {color!r}")
+    check_color(color)
     if isinstance(image, np.ndarray):
         return _from_array(image)
     if image is None:
@@ -53,24 +54,47 @@ def to_picture(image: ImageLike, color: Color = "bgr") -> Image.Image:
 
 def read_image(path: PathLike) -> Image.Image:
     """The file as a viewer shows it: RGB, or RGBA if it has transparency."""
-    file = existing_file(path, "an image")
-    if file.suffix.lower() in (".heic", ".heif"):
-        require("pillow_heif", "heic", f"Reading {file}").register_heif_opener()
+    file = _image_file(path)
     return decode_image(file, str(file))
+
+
+def upright_size(path: PathLike) -> tuple[int, int]:
+    """As `read_image` would give it. A JPEG is decoded at an eighth of its size, to check it."""
+    file = _image_file(path)
+    with _opened(file, str(file)) as image:
+        width, height = image.size
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        image.draft(None, (1, 1))
+        image.load()
+        return (height, width) if turned and image.format != "TIFF" else (width, height)
+
+
+def _image_file(path: PathLike) -> Path:
+    file = existing_file(path, "an image")
+    with file.open("rb") as stream:  # phones also hand these over under the name .jpg
+        if stream.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            require("pillow_heif", "heic", f"Reading the HEIC picture {file}").register_heif_opener()
+    return file
 
 
 def decode_image(content: Path | IO[bytes], file: str) -> Image.Image:
     """As `read_image`, for a member of an archive too. `file` is its name in errors."""
+    with _opened(content, file) as image:
+        return _upright(image)
+
+
+@contextmanager
+def _opened(content: Path | IO[bytes], file: str) -> Iterator[Image.Image]:
     try:
         with Image.open(content) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _upright(image)
+            yield image
     except UnidentifiedImageError as error:
         raise JnnError(f"{file} is not an image: give a PNG, JPEG, WebP, TIFF or BMP") from error
     except Image.DecompressionBombError as error:
         raise JnnError(f"{file} has over {MAX_PIXELS:,} pixels: scale it down") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise JnnError(f"{file} is damaged ({first_line(error)}): copy it again") from error
 
 
@@ -107,7 +131,7 @@ def flatten(picture: Image.Image) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    _check_size(*image.size)
+    check_size(*image.size)
     picture = ImageOps.exif_transpose(image)
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
@@ -121,12 +145,18 @@ def _from_array(array: NDArray[Any]) -> Pixels:
             "expected a uint8 array of shape (height, width, 3), "
             f"got {array.dtype} of shape {array.shape}"
         )
-    _check_size(array.shape[1], array.shape[0])
+    check_size(array.shape[1], array.shape[0])
     if array.ndim == 2 or array.shape[2] == 1:
         return np.repeat(array.reshape(*array.shape[:2], 1), 3, axis=2)
     return array[..., :3]
 
 
-def _check_size(width: int, height: int) -> None:
+def check_color(color: Color) -> Color:
+    if color not in ("bgr", "rgb"):
+        raise JnnError(f"color must be 'bgr' or 'rgb', not {color!r}")
+    return color
+
+
+def check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
         raise JnnError(f"an image must have 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")

@@ -28,6 +28,11 @@ class ImageInput(Struct, frozen=True):
     color: Literal["rgb", "rgb+mask", "grey"] = "rgb"  # the mask is 255 on the picture, 0 on bars
     fill: Annotated[int, Meta(ge=0, le=255)] = 114
 
+    @property
+    def typical_size(self) -> tuple[int, int]:
+        """The one that 16:9 video gets."""
+        return min(self.sizes, key=lambda size: abs(size[0] / size[1] - 16 / 9))
+
 
 class Tensor(Struct, frozen=True):
     name: str

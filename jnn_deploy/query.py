@@ -89,6 +89,14 @@ class Query:
         return cls(index.name, tuple(to_picture(picture) for picture in pictures), index.conf)
 
 
+def listed(queries: Any) -> tuple[Query, ...]:
+    given = tuple(queries) if isinstance(queries, (list, tuple)) else (queries,)
+    for query in given:
+        if not isinstance(query, Query):
+            raise JnnError(f"expected a Query, got {type(query).__name__}: pass it to encode() first")
+    return given
+
+
 def query_paths(folder: Path) -> list[Path]:
     """The folder's pictures, saved queries and sub-folders of pictures: each is one query."""
     found = [

@@ -97,20 +97,20 @@ class JointAlexNet(AlexNet):
         return {f"joint{n}": x for n, x in self.query_maps(images[0])}
 
     def join(self, frames: Tensor, branch: Cache) -> Tensor:
-        count = len(branch["joint1"])
-        branch = {name: x.repeat(len(frames), 1, 1, 1) for name, x in branch.items()}
-        logits = self._joined(self.front(frames).repeat_interleave(count, 0), branch)
-        return logits.view(-1, count).sigmoid()
+        return self._crossed(frames, branch).sigmoid()
 
     def pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
         """Frame i against query i, as in training: logits of "same"."""
         return self._joined(self.front(frames), self.branch([queries]))
 
-    def all_pairs(self, images: Tensor) -> Tensor:
-        """Every image against every image: [N, N] logits of "same"."""
-        count = len(images)
-        logits = self.pairs(images.repeat_interleave(count, 0), images.repeat(count, 1, 1, 1))
-        return logits.view(count, count)
+    def all_pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
+        """Every frame against every query, as in training."""
+        return self._crossed(frames, self.branch([queries]))
+
+    def _crossed(self, frames: Tensor, branch: Cache) -> Tensor:
+        count = len(branch["joint1"])
+        branch = {name: x.repeat(len(frames), 1, 1, 1) for name, x in branch.items()}
+        return self._joined(self.front(frames).repeat_interleave(count, 0), branch).view(-1, count)
 
     def _joined(self, front: Tensor, branch: Cache) -> Tensor:
         def joint(n: int, x: Tensor) -> Tensor:

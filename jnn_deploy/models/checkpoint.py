@@ -28,6 +28,15 @@ class Loaded:
     model: Model
     sources: dict[str, str]  # for each setting: "checkpoint", "given" or "default"
 
+    def summary(self, flags: str = "") -> str:
+        """Each setting with where it came from, and the flag for what a checkpoint cannot say."""
+        lines = [f"Model: {self.model.family} {self.model.task}"]
+        for name, value in self.model.manifest().settings.items():
+            source = self.sources[name]
+            note = f"default; {flags}--{name} changes it" if source == "default" else source
+            lines.append(f"  {name}: {value} ({note})")
+        return "\n".join(lines)
+
 
 def load_model(path: PathLike, **given: Any) -> Loaded:
     """The model in eval mode. `given` supplies settings that the checkpoint cannot hold."""

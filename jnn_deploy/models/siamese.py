@@ -34,9 +34,11 @@ class Siamese(Model, Stages):
         """Frame i against query i, as in training."""
         return self.logits(*self.vector(torch.cat([frames, queries])).chunk(2))
 
-    def all_pairs(self, images: Tensor) -> Tensor:
-        vectors = self.vector(images)
-        return self.logits(vectors[:, None], vectors)
+    def all_pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
+        """Every frame against every query, as in training."""
+        first, second = self.vector(torch.cat([frames, queries])).float().chunk(2)
+        with torch.autocast(first.device.type, enabled=False):  # a long sum of small terms
+            return self.logits(first[:, None], second)
 
     def encode(self, images: Sequence[Tensor]) -> Cache:
         return {"vectors": self.vector(images[0])}

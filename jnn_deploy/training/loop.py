@@ -72,7 +72,8 @@ class _Batches(Dataset[Batch]):
     def __init__(self, objective: Objective, source: Any, count: int, *seed: int) -> None:
         # Workers get a model without weights: they need only its input sizes.
         with torch.device("meta"):
-            self.objective = type(objective)(type(objective.model)(objective.model.settings))
+            hollow = type(objective.model)(objective.model.settings)
+        self.objective = type(objective)(hollow, objective.method)
         self.source, self.count, self.seed = source, count, seed
 
     def __getitem__(self, step: int) -> Batch:
@@ -96,6 +97,8 @@ class Trainer:
     def resume(self) -> None:
         last = self.out / "last.pt"
         saved = checkpoint.read_checkpoint(last)
+        if "schedule" not in saved:
+            raise JnnError(f"{last} was not written by jnn-train: start from it with --init")
         before = saved["schedule"] | saved["jnn"]["settings"]
         now = self._identity() | self.objective.model.manifest().settings
         if changed := [f"{key} was {before.get(key)}" for key in now if before.get(key) != now[key]]:
@@ -107,7 +110,7 @@ class Trainer:
         self.history, self._saved = saved["history"], saved
 
     def epochs(
-        self, source: Any, validation: Any, on_step: Callable[[], None] = lambda: None
+        self, source: Any, validation: Any, progress: Callable[[int, int], None]
     ) -> Iterator[dict[str, float]]:
         """Train what is left, giving each epoch's losses once its checkpoint is on disk."""
         schedule, machine = self.schedule, self.machine
@@ -136,7 +139,7 @@ class Trainer:
             scaler.step(optimiser)
             scaler.update()
             losses.append({name: term.detach() for name, term in terms.items()})
-            on_step()
+            progress(step + 1, total)
             if len(losses) == schedule.steps:
                 self._close_epoch(losses, validation)
                 self._save({"optimizer": optimiser.state_dict(), "scaler": scaler.state_dict()})
@@ -174,7 +177,8 @@ class Trainer:
         self.history.append({"epoch": len(self.history) + 1, **row})
 
     def _identity(self) -> dict[str, Any]:
-        return {**asdict(self.schedule), "processes": self.machine.processes}
+        method = self.objective.method._asdict()
+        return {**asdict(self.schedule), **method, "processes": self.machine.processes}
 
     def _save(self, state: dict[str, Any]) -> None:
         if self.machine.rank:

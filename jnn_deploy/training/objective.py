@@ -1,5 +1,6 @@
 """What the training loop needs from a family, and the box arithmetic that its losses share."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -16,15 +17,23 @@ class Defaults(NamedTuple):
     lr: float
 
 
+class Method(NamedTuple):
+    """Departures from a family's published recipe."""
+
+    optimizer: str = "own"  # or "adamw": with a warm-up and a cosine decay
+    pairs: str = "balanced"  # or "all": a recognizer's every pair among a batch's classes
+    distort: bool = False  # a recognizer's pictures
+
+
 class Objective(nn.Module):
     """A model with its loss. Calling it on a batch gives the loss's terms by name."""
 
     defaults: ClassVar[Defaults]
     gradient_limit: ClassVar[float] = float("inf")
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, method: Method) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.method = model, method
 
     def start_fresh(self, source: Any, rng: Rng) -> None:
         """Set the first weights, where there is no checkpoint to start from."""
@@ -32,12 +41,22 @@ class Objective(nn.Module):
     def batch(self, source: Any, rng: Rng, count: int) -> Batch:
         raise NotImplementedError
 
-    def optimiser(self, lr: float) -> torch.optim.Optimizer:
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
         raise NotImplementedError
+
+    def own_rate(self, progress: float) -> float:
+        return 1.0
+
+    def optimiser(self, lr: float) -> torch.optim.Optimizer:
+        if self.method.optimizer == "own":
+            return self.own_optimiser(lr)
+        return torch.optim.AdamW(self.model.parameters(), lr, weight_decay=0.05, fused=True)
 
     def rate(self, progress: float) -> float:
         """The learning rate's factor, from the start of training (0) to its end (1)."""
-        return 1.0
+        if self.method.optimizer == "own":
+            return self.own_rate(progress)
+        return min(1.0, 0.05 + progress / 0.02) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def decode_boxes(head: Tensor, anchors: Tensor) -> Tensor:

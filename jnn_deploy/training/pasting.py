@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from jnn_deploy.images import flatten, read_image
+from jnn_deploy.errors import JnnError
+from jnn_deploy.images import flatten, list_images, read_image, upright_size
 from jnn_deploy.training import augment
 from jnn_deploy.training.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
 
@@ -20,6 +21,7 @@ class PastedPairs:
     patterns: Sequence[Path]
     photos: Sequence[Path]
     positives: float = 0.5
+    variety: float = 1.0  # from 0 to 1: how much a sighting may differ from its query
     photo_crops: float = 0.12  # the share of queries that are a piece of a photo
 
     def split(self) -> tuple["PastedPairs", "PastedPairs"]:
@@ -59,14 +61,14 @@ class PastedPairs:
         placed: list[tuple[int, Box, Image.Image, np.ndarray]] = []
         for label, pattern in things:
             extent = framing.extent(rng) * (rng.uniform(0.35, 1) if len(placed) > 1 else 1)
-            look, corners = _look(rng, pattern, extent)
+            look, corners = _look(rng, pattern, extent, self.variety)
             if box := _free_spot(rng, look.size, framing.size, [other[1] for other in placed]):
                 placed.append((label, box, look, corners + box[:2]))
         for _, box, look, corners in placed[::-1]:
             _back_with_a_panel(rng, image, look, box, corners)
         for _, box, look, _ in placed[::-1]:
             image.paste(look, (int(box[0]), int(box[1])), look)
-            if rng.random() < 0.15:
+            if rng.random() < 0.15 * self.variety:
                 self._cover_a_part(rng, image, box)
         boxes = np.float32([box for _, box, _, _ in placed]).reshape(-1, 4)
         return Scene(augment.photograph(rng, image), boxes, [label for label, *_ in placed])
@@ -80,16 +82,16 @@ class PastedPairs:
 
     def _query(self, rng: Rng, pattern: Image.Image) -> Image.Image:
         """As users supply one: mostly clean artwork with a margin, sometimes cut from a photo."""
-        from_photo = rng.random() < 0.3
+        from_photo = rng.random() < 0.3 * self.variety
         if from_photo:
             pattern = augment.tilt(rng, pattern, 0.4)[0]
         margins = np.abs(rng.normal(0, 0.05, 4)) * max(pattern.size) * (rng.random() < 0.7)
-        if rng.random() < 0.12:
+        if rng.random() < 0.12 * self.variety:
             side = rng.integers(4)
             margins[side] = -rng.uniform(0.05, 0.3) * pattern.size[side % 2]
         left, top, right, bottom = margins.astype(int).tolist()
         pattern = pattern.crop((-left, -top, pattern.width + right, pattern.height + bottom))
-        if from_photo or rng.random() < 0.2:
+        if from_photo or rng.random() < 0.2 * self.variety:
             ground = augment.contrasting_colour(rng, augment.brightness(pattern))
             query = Image.new("RGB", pattern.size, tuple(ground.astype(int)))
             if from_photo:
@@ -102,16 +104,35 @@ class PastedPairs:
         return augment.photograph(rng, query) if from_photo else query
 
 
-def _look(rng: Rng, pattern: Image.Image, extent: float) -> tuple[Image.Image, np.ndarray]:
+def read_pasted(
+    patterns: Path | None, photos: Path | None, positives: float = 0.5, variety: float = 1.0
+) -> tuple[PastedPairs, list[str]]:
+    """From two folders. Also gives a note for each file that had to be skipped."""
+    lists, notes = [], []
+    for flag, folder in (("--patterns", patterns), ("--photos", photos)):
+        sound = []
+        for path in list_images(folder, recursive=True) if folder else ():
+            try:
+                upright_size(path)
+                sound.append(path)
+            except JnnError as error:
+                notes.append(f"{error.cause}; it was skipped")
+        if not sound:
+            raise JnnError(f"there are no pictures in {flag} {folder or ''}: give a folder of them")
+        lists.append(sound)
+    return PastedPairs(lists[0], lists[1], positives, variety), notes
+
+
+def _look(rng: Rng, pattern: Image.Image, extent: float, variety: float) -> tuple[Image.Image, np.ndarray]:
     """One sighting of the pattern, trimmed to its box, and the corners of the plane it lies on."""
     scale = extent / max(pattern.size)
     size = max(8, round(pattern.width * scale)), max(4, round(pattern.height * scale))
     look = pattern.resize(size, Image.Resampling.BILINEAR)
-    if rng.random() < 0.55:
+    if rng.random() < 0.55 * variety:
         look = augment.recolour(rng, look)
-    if rng.random() < 0.25:
+    if rng.random() < 0.25 * variety:
         look = augment.bend(rng, look)
-    look, corners = augment.tilt(rng, look, 1.0)
+    look, corners = augment.tilt(rng, look, variety)
     trim = look.getbbox() or (0, 0, *look.size)
     return look.crop(trim), corners - trim[:2]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from jnn_deploy.models.correlation import CELL
 from jnn_deploy.models.resnet import download_imagenet_weights
 from jnn_deploy.training import objective
-from jnn_deploy.training.objective import Batch, Defaults, Objective
+from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
 from jnn_deploy.training.pairs import Framing, PairSource, Rng, to_tensors
 
 _NEVER = -1e4
@@ -21,8 +21,8 @@ class RankingLoss(Objective):
     defaults = Defaults(epochs=40, batch=12, lr=0.004)
     gradient_limit = 20.0
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        super().__init__(model)
+    def __init__(self, model: torch.nn.Module, method: Method) -> None:
+        super().__init__(model, method)
         for frozen in (self.model.backbone.conv1, self.model.backbone.layer1):
             frozen.requires_grad_(False)
 
@@ -48,7 +48,7 @@ class RankingLoss(Objective):
         framing = Framing((side, side), tuple(CELL * scale for scale in scales[used]))
         return to_tensors(source.pairs(rng, count, framing), self.model.query_inputs[used])
 
-    def optimiser(self, lr: float) -> torch.optim.Optimizer:
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
         """With batch norms folded, layers differ much in scale: each rate follows its layer's."""
         groups = []
         for name, tensor in self.model.named_parameters():
@@ -58,7 +58,7 @@ class RankingLoss(Objective):
                 groups.append({"params": [tensor], "lr": lr * scale})
         return torch.optim.Adam(groups, betas=(0.9, 0.99))
 
-    def rate(self, progress: float) -> float:
+    def own_rate(self, progress: float) -> float:
         return min(1.0, 0.05 + progress / 0.02) * min(1.0, 0.02 + 1.4 * (1 - progress))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:

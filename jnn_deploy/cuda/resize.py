@@ -1,0 +1,91 @@
+"""Launches cpp_ext/resize.cu, with the filter tables that Pillow would compute."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.frames import GpuFrame
+from jnn_deploy.manifest import ImageInput
+from jnn_deploy.views import View
+
+SOURCE = np.dtype([("planes", "u8", 2), ("strides", "i8", 4), ("yuv", "f4", 6)])
+_BLOCK = (32, 8, 1)
+_LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and blue
+
+
+def source_record(frame: GpuFrame) -> tuple[Any, ...]:
+    """A frame as the kernel's `Source`."""
+    yuv: tuple[float, ...] = (0,) * 6
+    if frame.nv12:
+        red, blue = _LUMA_WEIGHTS[frame.nv12.matrix]
+        black, luma, chroma = (0, 1.0, 2.0) if frame.nv12.full_range else (16, 255 / 219, 255 / 112)
+        red_v, blue_u, green = chroma * (1 - red), chroma * (1 - blue), 1 - red - blue
+        yuv = black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
+    return (frame.pointer, frame.chroma[0]), (*frame.strides, frame.chroma[1]), yuv
+
+
+@lru_cache(maxsize=64)
+def filter_table(source: int, target: int, kind: str) -> NDArray[np.int32]:
+    """For each output pixel: its first source pixel, their count, and their 22-bit weights."""
+    scale = source / target
+    widening = max(scale, 1.0)
+    support = (2.0 if kind == "bicubic" else 1.0) * widening
+    centres = (np.arange(target)[:, None] + 0.5) * scale
+    first = np.maximum((centres - support + 0.5).astype(int), 0)
+    count = np.minimum((centres + support + 0.5).astype(int), source) - first
+    taps = np.arange(2 * math.ceil(support) + 1)
+    x = np.abs((taps + first - centres + 0.5) * (1.0 / widening))
+    if kind == "bicubic":
+        weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+        weights *= x < 2
+    else:
+        weights = np.maximum(1 - x, 0)
+    weights *= taps < count
+    weights /= weights.cumsum(1)[:, -1:]  # summed in order, as Pillow does
+    fixed = np.trunc(weights * (1 << 22) + np.copysign(0.5, weights))
+    return np.hstack([first, count, fixed]).astype(np.int32)
+
+
+class Resize:
+    """From frames to the network's input, for a group of views that share its size."""
+
+    def __init__(self, gpu: Device, stream: int, views: Sequence[View], spec: ImageInput) -> None:
+        self._gpu, self._stream, self._fill = gpu, stream, spec.fill
+        (self._width, self._height), self._count = views[0].at.size, len(views)
+        self._rows = max(view.crop[3] - view.crop[1] for view in views)
+        self.input_shape = (len(views), self._height, self._width, 3)
+        self.scratch_bytes = 4 * len(views) * self._rows * self._width
+        tables: list[NDArray[np.int32]] = []
+        places: dict[tuple[int, int], tuple[int, int]] = {}
+
+        def table(source: int, target: int) -> tuple[int, int]:
+            if (source, target) not in places:
+                made = filter_table(source, target, spec.filter)
+                places[source, target] = sum(map(len, tables)), made.shape[1] - 2
+                tables.append(made.ravel())
+            return places[source, target]
+
+        records = []
+        for view in views:
+            (left, top, right, bottom), at = view.crop, view.at
+            across, down = table(right - left, at.width), table(bottom - top, at.height)
+            records.append((view.frame, left, top, bottom - top, *at[1:], *across, *down))
+        self._views = DeviceArray.upload(gpu, stream, np.array(records, np.int32))
+        self._tables = DeviceArray.upload(gpu, stream, np.concatenate(tables))
+
+    def queue(self, sources: int, scratch: int, target: int) -> None:
+        """The arguments are pointers: to a `SOURCE` for each frame, and to two buffers."""
+        shared = [np.uint64(p) for p in (self._views.pointer, self._tables.pointer, scratch)]
+        width, height, rows = (np.int32(n) for n in (self._width, self._height, self._rows))
+        across = [np.uint64(sources), *shared, width, rows]
+        down = [*shared, np.uint64(target), width, height, rows, np.int32(self._fill)]
+        self._gpu.launch(self._stream, "resize_rows", self._grid(self._rows), _BLOCK, across)
+        self._gpu.launch(self._stream, "resize_columns", self._grid(self._height), _BLOCK, down)
+
+    def _grid(self, rows: int) -> tuple[int, int, int]:
+        return -(-self._width // _BLOCK[0]), min(65535, -(-rows // _BLOCK[1])), self._count

@@ -1,0 +1,93 @@
+"""COCO's JSON."""
+
+import os
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
+
+import msgspec
+
+from jnn_deploy.datasets.boxes import Annotated, Photo, Thing, checked
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import read_text
+
+T = TypeVar("T")
+
+
+class _Image(msgspec.Struct):
+    id: int | str
+    file_name: str
+    width: float | None = 0
+    height: float | None = 0
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str
+
+
+class _Annotation(msgspec.Struct):
+    image_id: int | str
+    category_id: int | str
+    bbox: tuple[float, float, float, float]
+    iscrowd: int | bool | None = 0
+
+
+class _File(msgspec.Struct):
+    images: list[msgspec.Raw]
+    categories: list[msgspec.Raw]
+    annotations: list[msgspec.Raw]
+
+
+def read_coco(path: Path, images: Path | None = None) -> Annotated:
+    try:
+        content = msgspec.json.decode(read_text(path, "COCO annotations"), type=_File)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise JnnError(f"{path} is not COCO JSON ({error}): export the labels again") from error
+    notes: list[str] = []
+
+    def entries(part: str, kind: type[T]) -> list[T]:
+        sound = []
+        for index, raw in enumerate(getattr(content, part)):
+            try:
+                sound.append(msgspec.json.decode(raw, type=kind, strict=False))
+            except msgspec.DecodeError as error:
+                notes.append(f"{path}: {part}[{index}] is broken ({error}); it was skipped")
+        return sound
+
+    names = {str(category.id): category.name for category in entries("categories", _Category)}
+    listed = entries("images", _Image)
+    known = {str(image.id) for image in listed}
+    if len(known) < len(listed):
+        raise JnnError(f"{path} gives two images the same id: export the labels again")
+    things = defaultdict(list)
+    for each in entries("annotations", _Annotation):
+        (x, y, w, h), name = each.bbox, names.get(str(each.category_id))
+        if name is None or str(each.image_id) not in known:
+            notes.append(
+                f"{path}: a box names image {each.image_id} and category {each.category_id}, "
+                "and one of them is not listed; it was skipped"
+            )
+        else:
+            things[str(each.image_id)].append(Thing(name, (x, y, x + w, y + h), bool(each.iscrowd)))
+    folder = images or _photo_folder(path, listed)
+    photos = [
+        Photo(folder / _relative(image), _size(image), tuple(things[str(image.id)])) for image in listed
+    ]
+    return checked(photos, notes, path)
+
+
+def _size(image: _Image) -> Any:
+    return tuple(round(n) if n and 0 < n < 1e9 else 0 for n in (image.width, image.height))
+
+
+def _relative(image: _Image) -> str:
+    return PureWindowsPath(image.file_name).as_posix()
+
+
+def _photo_folder(path: Path, listed: list[_Image]) -> Path:
+    """Where the data set itself, and the usual labelling tools, put the photos."""
+    here, part = path.absolute().parent, path.stem.rpartition("_")[2]
+    places = [here / "images", here, here.parent / part, here.parent / "images" / part]
+    places += [here / part, here / "data", here.parent / "images"]
+    return max(places, key=lambda at: sum(os.path.isfile(at / _relative(i)) for i in listed[:20]))

@@ -1,0 +1,50 @@
+"""What a back end implements. All else about running a model is the same for every one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from jnn_deploy.bundle import Bundle
+from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.manifest import Manifest
+from jnn_deploy.postprocess import Floats
+
+Work = Callable[[], None]
+Launcher = Callable[[Mapping[str, DeviceArray]], None]
+
+
+class Backend:
+    name: ClassVar[str]
+    manifest: Manifest
+    precision: str
+    version: str
+    note = ""  # what sets this apart from the back end's plain form
+
+
+class CpuBackend(Backend):
+    threads: int
+
+    @classmethod
+    def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
+        """Further arguments for each way in which it can run this. If none, raise the reason."""
+        raise NotImplementedError
+
+    def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
+        """A graph's outputs, in the manifest's order, in memory of their own."""
+        raise NotImplementedError
+
+
+class GpuBackend(Backend):
+    """All its work goes on `stream`, and none of it waits for the GPU."""
+
+    gpu: Device
+    stream: int
+    max_batch = 32
+    max_queries: int
+
+    def launcher(self, role: str) -> Launcher:
+        """A function that queues the graph, given each of its inputs and outputs by name."""
+        raise NotImplementedError
+
+    def capture(self, work: Work) -> Work:
+        """`work`, which has run once, as a CUDA graph; or as it is, if it cannot be captured."""
+        return self.gpu.capture(self.stream, work)

@@ -1,0 +1,165 @@
+"""From a path and what the user pinned, to an engine. What was asked for is never swapped."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from jnn_deploy import files
+from jnn_deploy.bundle import Bundle, is_bundle, manifest_path, open_bundle
+from jnn_deploy.cuda.device import Device, open_gpu
+from jnn_deploy.engines import BACKENDS, PRECISIONS, backend_class, race
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.errors import DeviceError, JnnError, require
+from jnn_deploy.files import PathLike
+from jnn_deploy.machine import default_threads
+
+log = logging.getLogger("jnn_deploy")
+_COMMANDS = {"detector": "jnn-detect or Detector", "recognizer": "jnn-match or Recognizer"}
+
+
+def open_engine(
+    path: PathLike | None = None,
+    backend: str = "auto",
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    task: str | None = None,
+) -> Engine:
+    """`task`, if given, is what the model must be: "detector" or "recognizer"."""
+    _check_choices(backend, device, precision, threads)
+    file = None if path is None else Path(path)
+    names = _backends_for(file, backend)
+    bundle = open_bundle(file) if file is None or is_bundle(file) else None
+    if bundle:
+        _check_task(bundle.manifest.task, task, bundle.path)
+        _check_variant(bundle, precision, names)
+    model = _model(file, bundle, task) if names == ["torch"] else None
+    gpu = _gpu(device, names, bundle)
+    engine = None
+    if gpu:
+        pinned = device != "auto" or not any(BACKENDS[name].cpu for name in names)
+        engine = _on_gpu(names, bundle, model, precision, gpu, pinned)
+    if engine is None and model:
+        exact = "fp32" if precision == "auto" else precision
+        engine = Engine(backend_class("torch", False)(model, exact, threads or default_threads()))
+    if engine is None:
+        assert bundle
+        engine = race.fastest(bundle, names, precision, threads or default_threads())
+    log.info("Engine: %s", engine)
+    return engine
+
+
+def _check_choices(backend: str, device: str, precision: str, threads: int | None) -> None:
+    for what, value, known in (("backend", backend, BACKENDS), ("precision", precision, PRECISIONS)):
+        if value != "auto" and value not in known:
+            raise JnnError(f"there is no {what} {value!r}: choose from auto, {', '.join(known)}")
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
+        raise JnnError(f"there is no device {device!r}: choose from auto, cpu, cuda, cuda:N")
+    if threads is not None and not (isinstance(threads, int) and 0 < threads <= 1024):
+        raise JnnError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
+
+
+def _backends_for(file: Path | None, backend: str) -> list[str]:
+    suffix = file.suffix.lower() if file else ".json"
+    graphs = [name for name in BACKENDS if name != "torch"]
+    onnx = [name for name in graphs if name != "tensorrt"]
+    fitting = {".json": graphs, ".onnx": onnx, ".trt": ["tensorrt"]}.get(suffix, ["torch"])
+    if backend == "auto":
+        return fitting
+    if backend in fitting or suffix == ".json" or (suffix, backend) == (".onnx", "torch"):
+        return [backend]
+    assert file
+    instead = f"give {manifest_path(file)}" if is_bundle(file) else f"run jnn-export {file} first"
+    raise JnnError(f"{backend} cannot run {file}: {instead}")
+
+
+def _check_task(actual: str, wanted: str | None, path: Path) -> None:
+    if wanted and actual != wanted:
+        raise JnnError(f"{path} is a {actual}, not a {wanted}: use it with {_COMMANDS[actual]}")
+
+
+def _check_variant(bundle: Bundle, precision: str, names: list[str]) -> None:
+    missing = precision in ("fp16", "int8") and f"frame.{precision}" not in bundle.manifest.graphs
+    if missing and names != ["torch"]:
+        flags = "--fp16" if precision == "fp16" else "--int8 --calib FRAMES"
+        raise JnnError(f"{bundle.path} has no {precision} graph: make one with jnn-export {flags}")
+
+
+def _model(file: Path | None, bundle: Bundle | None, task: str | None) -> Any:
+    checkpoint = bundle.checkpoint() if bundle else files.existing_file(file or "", "a model")
+    if checkpoint is None:
+        raise JnnError("the bundle's checkpoint was moved or changed: give its path as the engine")
+    for module in ("torch", "safetensors"):
+        require(module, "export", f"Running {checkpoint} as a PyTorch checkpoint")
+    from jnn_deploy.models.checkpoint import load_model
+
+    loaded = load_model(checkpoint, **(bundle.manifest.settings if bundle else {}))
+    _check_task(loaded.model.task, task, checkpoint)
+    if "default" in loaded.sources.values():
+        log.info("%s", loaded.summary(flags="jnn-export "))
+    return loaded.model
+
+
+def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
+    needed = not any(BACKENDS[name].cpu for name in names)
+    able = any(BACKENDS[name].gpu for name in names)
+    if (device == "cpu" and needed) or (device.startswith("cuda") and not able):
+        raise JnnError(f"{names[0]} does not run on {device}: leave out --device or --backend")
+    if device == "cpu" or not able:
+        return None
+    try:
+        return open_gpu(int(device.partition(":")[2]) if ":" in device else None)
+    except JnnError as error:
+        if needed and bundle:
+            onnx = bundle.path.with_name(bundle.manifest.graphs["frame"].file)
+            raise JnnError(f"TensorRT needs a GPU, and {error}. On a CPU, use --engine {onnx}") from error
+        if device != "auto":
+            raise JnnError(f"{error}. For the CPU, use --device cpu") from error
+        return None
+
+
+def _on_gpu(
+    names: list[str], bundle: Bundle | None, model: Any, precision: str, gpu: Device, pinned: bool
+) -> Engine | None:
+    from jnn_deploy.cuda.engine import CudaEngine
+    from jnn_deploy.engines.tensorrt import NoPlanError
+
+    if precision == "auto":
+        precision = bundle.manifest.precision if bundle else "fp32"
+    reasons = []
+    for backend in filter(None, (backend_class(name, on_gpu=True) for name in names)):
+        try:
+            with gpu.active():
+                engine = CudaEngine(backend(model or bundle, precision, gpu))
+        except DeviceError:
+            raise
+        except JnnError as error:
+            reasons.append(error)
+            continue
+        for reason in reasons:
+            if isinstance(reason, NoPlanError):
+                log.warning("TensorRT would be faster, but %s", reason)
+        if bundle:
+            _check_on_first_meeting(engine, bundle)
+        return engine
+    causes = "; and ".join(map(str, reasons))
+    if pinned:
+        raise JnnError(causes)
+    log.warning("%s is not used, because %s", gpu.name, causes)
+    return None
+
+
+def _check_on_first_meeting(engine: Engine, bundle: Bundle) -> None:
+    passed = files.cache_path("probed", bundle.manifest.files, str(engine))
+    if passed.exists():
+        return
+    probe = bundle.probe()
+    error, limit = engine.probe_error(probe), probe.tolerance(engine.precision)
+    report = f"{engine} differs from the trained model by {error:.3g}, where {limit:.3g} is usual"
+    recorded = [p.error for p in bundle.manifest.parity if p.precision == engine.precision]
+    if error > (limit if engine.precision == "fp32" else 10 * max([limit, *recorded])):
+        raise JnnError(f"{report}: use another --backend or --precision")
+    if error > limit:
+        log.warning("%s", report)
+    files.keep_in_cache(passed, str(error).encode())

@@ -1,0 +1,91 @@
+"""No CPU back end is the fastest everywhere, so they are timed once and the winner remembered."""
+
+import importlib.util
+import json
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jnn_deploy import files
+from jnn_deploy.bundle import Bundle
+from jnn_deploy.engines import BACKENDS, backend_class
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.errors import JnnError
+from jnn_deploy.machine import cpu_features, cpu_name
+
+log = logging.getLogger("jnn_deploy")
+Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
+
+
+def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> Engine:
+    names = [name for name in names if BACKENDS[name].cpu]
+    exported = bundle.manifest.precision
+    wanted = [precision] if precision != "auto" else ["bf16", "fp32"] if exported == "fp16" else [exported]
+    installed = [(name, _installation(BACKENDS[name].package)) for name in names]
+    networks = [bundle.identity(each) for each in wanted]
+    memo = files.cache_path("choice", networks, wanted, threads, installed, cpu_name(), cpu_features())
+
+    def start(entrant: Entrant) -> Engine:
+        name, chosen, form = entrant
+        return Engine(backend_class(name, on_gpu=False)(bundle, chosen, threads, **form))
+
+    with suppress(OSError, ValueError, JnnError):
+        remembered = json.loads(memo.read_bytes())
+        for role in bundle.manifest.roles:
+            bundle.graph_file(role, remembered[1])
+        return start(remembered)
+    entrants = _entrants(bundle, names, wanted)
+    if len(entrants) > 1:
+        log.info("Timing %d ways to run this model here. This happens once.", len(entrants))
+        seconds = [_seconds(start(entrants[0]))]
+        for entrant in entrants[1:]:
+            seconds.append(float("inf"))
+            with suppress(JnnError):  # the first has shown the bundle sound: this is a full cache
+                seconds[-1] = _seconds(start(entrant))
+        entrants = [entrants[int(np.argmin(seconds))]]
+    files.keep_in_cache(memo, json.dumps(entrants[0]).encode())
+    return start(entrants[0])
+
+
+def _entrants(bundle: Bundle, names: list[str], precisions: list[str]) -> list[Entrant]:
+    """All that can run the first of these precisions that any can."""
+    reasons = []
+    for precision in precisions:
+        entrants = []
+        for name in names:
+            try:
+                forms = backend_class(name, on_gpu=False).forms(bundle, precision)
+                entrants += [(name, precision, form) for form in forms]
+            except JnnError as error:
+                reasons.append(str(error))
+        if entrants:
+            return entrants
+    way_out = "" if "fp32" in precisions else ". --precision fp32 runs anywhere"
+    raise JnnError("; ".join(dict.fromkeys(reasons)) + way_out)
+
+
+def _installation(package: str) -> float | None:
+    """Changes when the package is installed again, and is known without importing it."""
+    spec = importlib.util.find_spec(package)
+    return Path(spec.origin).stat().st_mtime if spec and spec.origin else None
+
+
+def _seconds(engine: Engine) -> float:
+    """The best of several runs on one frame, with one query or a small gallery."""
+    manifest = engine.manifest
+    width, height = manifest.frame_input.typical_size
+    sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
+    shape = manifest.graphs["frame"].inputs[0].sized(sizes)
+    frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    cache = {t.name: np.ones(t.sized(sizes), t.dtype) for t in manifest.graphs["query"].outputs}
+    bound = engine.bind([[cache] * (1 if manifest.task == "detector" else 20)])
+    times: list[float] = []
+    while len(times) < 4 or (sum(times[1:]) < 0.3 and len(times) < 20):
+        start = time.perf_counter()
+        engine.forward(frames, bound)
+        times.append(time.perf_counter() - start)
+    return min(times)

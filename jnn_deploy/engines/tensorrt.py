@@ -1,0 +1,117 @@
+"""Runs plans with TensorRT 10, TensorRT 11 or TensorRT-RTX."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from jnn_deploy import files
+from jnn_deploy.bundle import SHIPPED, Bundle
+from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.engines.base import GpuBackend, Launcher, Work
+from jnn_deploy.errors import DeviceError, JnnError
+from jnn_deploy.manifest import Plan
+from jnn_deploy.optimize.tensorrt import RTX, RUNTIMES, TensorRt
+
+
+class NoPlanError(JnnError):
+    """TensorRT is here, and only a build is missing."""
+
+
+class TensorRtBackend(GpuBackend):
+    name = "tensorrt"
+
+    def __init__(self, bundle: Bundle, precision: str, gpu: Device) -> None:
+        self._trt, plans = _fitting_plans(bundle, precision, gpu)
+        self.manifest, self.precision, self.version = bundle.manifest, precision, self._trt.version
+        self.note = "TensorRT-RTX" if self._trt.runtime == RTX else ""
+        self.gpu, self.stream = gpu, gpu.stream()
+        self.max_batch, self.max_queries = plans["frame"].max_batch, plans["frame"].max_queries
+        self._runtime = self._trt.api.Runtime(self._trt.logger)
+        self._engines, self._configs, self._jit_files = {}, {}, {}
+        for role, plan in plans.items():
+            engine = self._runtime.deserialize_cuda_engine(bundle.file(plan.file).read_bytes())
+            if engine is None:
+                raise NoPlanError(
+                    f"{self._trt.failure(f'TensorRT cannot load {plan.file} on {gpu.name}')}: "
+                    f"run {_build_command(bundle, precision)}"
+                )
+            self._engines[role] = engine
+            self._configs[role] = self._config(engine, bundle.manifest.files[plan.file])
+        # One stream runs them all in turn, so every context can share one workspace.
+        most = max(engine.device_memory_size_v2 for engine in self._engines.values())
+        self._workspace = DeviceArray.empty(gpu, (max(1, most),), "uint8")
+        self._capturable = True
+
+    def launcher(self, role: str) -> Launcher:
+        """Each has a context of its own: a captured graph forbids changes to its context."""
+        context = self._engines[role].create_execution_context(self._configs[role])
+        if context is None:
+            raise DeviceError(self._trt.failure("TensorRT could not prepare the engine"))
+        context.set_device_memory(self._workspace.pointer, self._workspace.nbytes)
+        graph = self.manifest.graphs[role]
+        inputs = [tensor.name for tensor in graph.inputs]
+        names = [*inputs, *(tensor.name for tensor in graph.outputs)]
+        given: dict[str, Any] = {}
+
+        def launch(arrays: Mapping[str, DeviceArray]) -> None:
+            now = {name: (arrays[name].shape, arrays[name].pointer) for name in names}
+            accepted, changed = True, now != given
+            if changed:
+                accepted &= all(context.set_input_shape(n, arrays[n].shape) for n in inputs)
+                accepted &= all(context.set_tensor_address(n, arrays[n].pointer) for n in names)
+                given.update(now)
+            if not (accepted and context.execute_async_v3(self.stream)):
+                raise DeviceError(self._trt.failure("TensorRT failed on the GPU"))
+            if changed and self._trt.runtime == RTX:
+                self._capturable &= context.is_stream_capturable(self.stream)
+
+        return launch
+
+    def capture(self, work: Work) -> Work:
+        for path, cache in self._jit_files.items():
+            files.keep_in_cache(path, bytes(cache.serialize()))
+        return super().capture(work) if self._capturable else work
+
+    def _config(self, engine: Any, plan_hash: str) -> Any:
+        """What a context is made from. TensorRT-RTX compiles kernels then, and can keep them."""
+        api = self._trt.api
+        shared_workspace = api.ExecutionContextAllocationStrategy.USER_MANAGED
+        if self._trt.runtime != RTX:
+            return shared_workspace
+        config = engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(shared_workspace)
+        # Left lazy, a capture would freeze the slow kernels that stand in while it compiles.
+        strategy = api.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = strategy
+        path = files.cache_path("tensorrt-rtx", plan_hash, self.gpu.name)
+        self._jit_files[path] = cache = config.create_runtime_cache()
+        with suppress(OSError):
+            cache.deserialize(path.read_bytes())
+        config.set_runtime_cache(cache)
+        return config
+
+
+def _fitting_plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorRt, dict[str, Plan]]:
+    present = bundle.plans()
+    trt = TensorRt.find(gpu, (*(p.runtime for p in present if p.runtime in RUNTIMES), *RUNTIMES))
+    if precision == "bf16":
+        raise JnnError("plans are FP32, FP16 or INT8: for BF16 on a GPU, use --backend torch")
+    plans = {plan.graph: plan for plan in present if trt.fits(plan) and plan.precision == precision}
+    if plans.keys() == set(bundle.manifest.roles):
+        return trt, plans
+    problem = f"{bundle.path} has no TensorRT plan for each of its graphs"
+    for plan in present:
+        if plan not in plans.values():
+            problem = (
+                f"{plan.file} is {plan.precision} for {plan.gpu} with {plan.runtime} {plan.version}, "
+                f"not {precision} for {gpu.name} with {trt.runtime} {trt.version}"
+            )
+    raise NoPlanError(f"{problem}: run {_build_command(bundle, precision)}")
+
+
+def _build_command(bundle: Bundle, precision: str) -> str:
+    if bundle.path == SHIPPED:
+        return "jnn-export --fp16 --trt, then use --engine det.json"
+    flag = [] if precision in (bundle.manifest.precision, "int8") else [f"--{precision}"]
+    return shlex.join(["jnn-export", str(bundle.path), *flag, "--trt"])

@@ -1,0 +1,122 @@
+"""Scores of one engine or several, as a table, JSON and pictures."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy import drawing, plots
+from jnn_deploy.evaluation.detection import Outcome, Scores
+from jnn_deploy.evaluation.recognition import Accuracy, PairMeasures
+from jnn_deploy.evaluation.trials import Trial
+from jnn_deploy.files import write_whole
+from jnn_deploy.images import to_picture
+
+Table = dict[str, list[str]]  # a row's values by its name, with a column for each engine
+Recognition = tuple[dict[str, Accuracy], PairMeasures]
+_SHEET_COLUMNS = 6
+
+
+def detection_table(results: Mapping[str, Scores]) -> Table:
+    table: Table = {}
+    for scores in results.values():
+        every, positive = scores.all_pairs, scores.positive_pairs
+        best = scores.at(scores.best_threshold())
+        rows = {
+            "AP50, all pairs": f"{every.ap50:.1f}",
+            "AP, all pairs": f"{every.ap:.1f}",
+            "AP50, positive pairs": f"{positive.ap50:.1f}",
+            "AP, positive pairs": f"{positive.ap:.1f}",
+            "best threshold": f"{best['threshold']:.3f}",
+            "  precision, recall": f"{best['precision']:.2f}, {best['recall']:.2f}",
+            "  false alarms a pair": f"{best['false_alarms_a_pair']:.3f}",
+        }
+        rows |= {f"AP50, AP: {n}": "{ap50:.1f}, {ap:.1f}".format(**x) for n, x in every.by_class.items()}
+        for name, value in rows.items():
+            table.setdefault(name, []).append(value)
+    return table
+
+
+def write_detection(results: Mapping[str, Scores], trial: Trial, folder: Path) -> None:
+    content = {
+        label: {
+            "all_pairs": asdict(scores.all_pairs),
+            "positive_pairs": asdict(scores.positive_pairs),
+            "best": scores.at(scores.best_threshold()),
+        }
+        for label, scores in results.items()
+    }
+    _write_json(content, folder)
+    with plots.figure(folder / "precision-recall.png", 2) as panels:
+        for axes, pairs in zip(panels, ("all_pairs", "positive_pairs"), strict=True):
+            for label, scores in results.items():
+                precision = getattr(scores, pairs)
+                axes.plot(range(101), precision.curve, label=f"AP50 {precision.ap50:.1f}: {label}")
+            axes.set(xlabel="recall, %", ylabel="precision, %", title=pairs.replace("_", " "))
+            axes.set(xlim=(0, 100), ylim=(0, 101))
+            axes.legend(fontsize=7)
+    for number, scores in enumerate(results.values(), start=1):
+        name = "sheet.jpg" if number == 1 else f"sheet-{number}.jpg"
+        drawing.save_picture(outcome_sheet(scores, trial, scores.best_threshold()), folder / name)
+
+
+def outcome_sheet(scores: Scores, trial: Trial, threshold: float) -> Image.Image:
+    """A row each of hits, misses and false alarms, spread over their scores, with the query inset."""
+    kinds = (
+        ("hit", drawing.GREEN, [o for o in scores.hits if o.score > threshold]),
+        ("miss", (255, 190, 0), [o for o in scores.truths if o.score <= threshold]),
+        ("false alarm", drawing.RED, [o for o in scores.alarms if o.score > threshold]),
+    )
+    rows = []
+    for kind, colour, outcomes in kinds:
+        places = np.linspace(0, len(outcomes) - 1, min(len(outcomes), _SHEET_COLUMNS)).astype(int)
+        shown = [outcomes[place] for place in places]
+        captions = [f"{trial.queries[o.query].name}: {kind} {o.score:.2f}" for o in shown]
+        rows.append(list(zip((_tile(o, trial, colour) for o in shown), captions, strict=True)))
+    return drawing.sheet(rows)
+
+
+def _tile(outcome: Outcome, trial: Trial, colour: drawing.Colour) -> Image.Image:
+    picture = to_picture(trial.scenes[outcome.scene].image)
+    zoom = 400 / max(picture.size)
+    picture = picture.resize((max(1, int(picture.width * zoom)), max(1, int(picture.height * zoom))))
+    for inset in range(2):
+        drawing.draw_box(picture, np.multiply(outcome.box, zoom) + np.multiply((-2, -2, 2, 2), inset), colour)
+    tile = drawing.fitted(picture, 400, (238, 238, 238))
+    tile.paste(drawing.fitted(trial.queries[outcome.query].pictures[0], 96, drawing.GREY))
+    return tile
+
+
+def recognition_table(results: Mapping[str, Recognition]) -> Table:
+    table: Table = {}
+    for accuracies, pairs in results.values():
+        rows = {
+            f"{name}, {a.episodes} episodes": f"{a.value:.1f}% (95%: {a.low:.1f} to {a.high:.1f})"
+            for name, a in accuracies.items()
+        }
+        rows |= {f"pairs: {n}": f"{x:.3f}" for n, x in asdict(pairs).items() if n != "roc"}
+        for name, value in rows.items():
+            table.setdefault(name, []).append(value)
+    return table
+
+
+def write_recognition(results: Mapping[str, Recognition], folder: Path) -> None:
+    content = {
+        label: {**{name: a._asdict() for name, a in accuracies.items()}, "pairs": asdict(pairs)}
+        for label, (accuracies, pairs) in results.items()
+    }
+    _write_json(content, folder)
+    with plots.figure(folder / "roc.png") as (axes,):
+        for label, (_, pairs) in results.items():
+            axes.plot(*pairs.roc, label=f"AUC {pairs.auc:.3f}: {label}")
+        axes.plot((0, 1), (0, 1), ":", color="grey")
+        axes.set(xlabel="false positive rate", ylabel="true positive rate")
+        axes.legend(fontsize=7)
+
+
+def _write_json(content: Any, folder: Path) -> None:
+    write_whole(folder / "scores.json", json.dumps(content, indent=1).encode())

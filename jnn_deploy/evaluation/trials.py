@@ -1,0 +1,85 @@
+"""What a detector is tested on: one query for each class, and scenes whose answers are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy.datasets.boxes import Annotated, Thing
+from jnn_deploy.errors import JnnError
+from jnn_deploy.query import Query, query_paths
+
+if TYPE_CHECKING:
+    from jnn_deploy.training.pasting import PastedPairs
+
+
+class Scene(NamedTuple):
+    image: Path | Image.Image
+    things: Sequence[Thing]
+    barred: frozenset[str] = frozenset()  # classes whose query was cut from this scene
+
+
+@dataclass(frozen=True)
+class Trial:
+    queries: list[Query]
+    scenes: list[Scene]
+    notes: list[str] = field(default_factory=list)
+
+    def with_wrong_queries(self) -> "Trial":
+        """Each class gets the next one's pictures. A model that ignores its query loses nothing."""
+        others = [*self.queries[1:], self.queries[0]]
+        queries = [Query(q.name, other.pictures) for q, other in zip(self.queries, others, strict=True)]
+        return replace(self, queries=queries)
+
+
+def from_annotations(data: Annotated, folder: Path | None = None, seed: int = 0) -> Trial:
+    """Queries come from `folder`, named by class. With none, each is cut from one of the photos."""
+    examples, notes, queries = data.examples(), list(data.notes), []
+    given = {query.name: query for query in map(Query.of, query_paths(folder))} if folder else {}
+    rng, barred = np.random.default_rng(seed), dict[Path, set[str]]()
+    lonely = data.lonely()
+    for name, sightings in examples.items():
+        if name in given:
+            queries.append(Query(name, given[name].pictures))
+        elif folder or name in lonely:
+            why = f"has no picture in {folder}" if folder else "is in one photo only"
+            notes.append(f"class {name} {why}; it was left out")
+        else:
+            by_size = sorted(sightings, key=lambda s: -min(np.subtract(s[1].box[2:], s[1].box[:2])))
+            photo, thing = by_size[rng.integers((len(by_size) + 1) // 2)]
+            queries.append(Query(name, (photo.crop(thing),)))
+            barred.setdefault(photo.path, set()).add(name)
+    if not queries:
+        raise JnnError("no class has a query: name the pictures in --queries as the classes are")
+    scenes = [Scene(p.path, p.things, frozenset(barred.get(p.path, ()))) for p in data.photos]
+    return Trial(queries, scenes, notes)
+
+
+def from_pasting(
+    source: "PastedPairs",
+    scenes: int = 200,
+    classes: int = 20,
+    size: tuple[int, int] = (480, 360),
+    extents: tuple[float, ...] = (),
+    seed: int = 0,
+) -> Trial:
+    """Patterns drawn from `source`, each pasted in several scenes among the others."""
+    from jnn_deploy.training.pairs import Framing
+
+    rng = np.random.default_rng(seed)
+    patterns = [source.patterns[n] for n in rng.permutation(len(source.patterns))[:classes]]
+    names = [f"{n} {pattern.stem}" for n, pattern in enumerate(patterns)]
+    source = replace(source, patterns=patterns, positives=1.0, photo_crops=0)
+    trial = Trial([], [])
+    while len(trial.scenes) < scenes:
+        pairs = source.pairs(rng, len(patterns), Framing(size, extents))
+        if not trial.queries:
+            labelled = zip(pairs.labels, pairs.queries, strict=True)
+            trial.queries.extend(Query(names[label], (query,)) for label, query in labelled)
+        for image, boxes, labels in pairs.scenes[: scenes - len(trial.scenes)]:
+            inside = boxes.clip(0, size * 2).tolist()
+            trial.scenes.append(Scene(image, [Thing(names[n], tuple(box)) for n, box in zip(labels, inside, strict=True)]))
+    return trial

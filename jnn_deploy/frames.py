@@ -1,0 +1,151 @@
+"""Frames that are not host arrays: a decoder's, converted on first use, and those on a GPU."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jnn_deploy.errors import JnnError
+from jnn_deploy.images import Color, ImageLike, Pixels, check_size, to_pixels
+
+_DLPACK_CUDA = (2, 13)  # device memory, managed memory
+LEGACY_STREAM = 1
+
+
+class Frame:
+    """A PyAV video frame, with the phone's rotation applied."""
+
+    def __init__(self, picture: Any, converter: Any) -> None:
+        self._picture, self._converter, self._bgr = picture, converter, None
+        self._turns = round(picture.rotation / 90) % 4
+        sides = (picture.height, picture.width)
+        self.shape = (*(sides[::-1] if self._turns % 2 else sides), 3)
+        check_size(picture.width, picture.height)
+
+    @property
+    def decoded(self) -> Any:
+        """The decoder's own frame, if that is upright."""
+        return None if self._turns else self._picture
+
+    @property
+    def bgr(self) -> Pixels:
+        if self._bgr is None:
+            upright = np.rot90(self._converter(self._picture), self._turns)
+            self._bgr = np.ascontiguousarray(upright)  # type: ignore[assignment]
+        return self._bgr  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class NV12:
+    """A hardware decoder's frame on the GPU: uint8 [height * 3 / 2, width], rows maybe pitched.
+
+    If the chroma plane is apart, give the luma plane as `data` and that one as `chroma`.
+    """
+
+    data: Any
+    chroma: Any = None
+    matrix: Literal["bt601", "bt709"] = "bt709"
+    full_range: bool = False
+
+
+class _Array(NamedTuple):
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    producer: int | None  # a stream that may still be writing it
+    owner: Any
+
+
+@dataclass(frozen=True)
+class GpuFrame:
+    """Channel c of pixel (x, y) is at pointer + y * strides[0] + x * strides[1] + c * strides[2]."""
+
+    shape: tuple[int, int, int]
+    pointer: int
+    strides: tuple[int, int, int]  # with c counting red, green, blue
+    producers: tuple[int, ...] = ()
+    owner: Any = None
+    nv12: NV12 | None = None
+    chroma: tuple[int, int] = (0, 0)  # the plane's pointer and pitch
+
+    @classmethod
+    def packed(
+        cls, pointer: int, shape: tuple[int, ...], strides: tuple[int, ...], color: Color, **rest: Any
+    ) -> "GpuFrame":
+        step = strides[2] if len(shape) == 3 and shape[2] > 1 else 0
+        first, step = (pointer + 2 * step, -step) if color == "bgr" else (pointer, step)
+        return cls((shape[0], shape[1], 3), first, (strides[0], strides[1], step), **rest)
+
+
+def to_frame(image: "ImageLike | Any", color: Color, stream: int | None) -> Any:
+    """Anything that `detect` takes, as an engine takes it. `stream` will read a GPU frame."""
+    if isinstance(image, Frame):
+        return image
+    if isinstance(image, NV12):
+        return _from_nv12(image, stream)
+    if not is_on_gpu(image):
+        tensor = hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray)
+        return to_pixels(np.from_dlpack(image) if tensor else image, color)
+    array = _describe(image, stream)
+    if len(array.shape) != 2 and (len(array.shape) != 3 or array.shape[2] not in (1, 3, 4)):
+        raise JnnError(f"expected a GPU array of shape (height, width, 3), got {array.shape}")
+    check_size(array.shape[1], array.shape[0])
+    producers = (array.producer,) if array.producer else ()
+    return GpuFrame.packed(*array[:3], color, producers=producers, owner=array.owner)
+
+
+def is_on_gpu(image: Any) -> bool:
+    if hasattr(image, "__dlpack_device__"):
+        return image.__dlpack_device__()[0] in _DLPACK_CUDA
+    return isinstance(image, NV12) or hasattr(image, "__cuda_array_interface__")
+
+
+def _from_nv12(frame: NV12, stream: int | None) -> GpuFrame:
+    given = [frame.data] if frame.chroma is None else [frame.data, frame.chroma]
+    if not all(map(is_on_gpu, given)) or frame.matrix not in ("bt601", "bt709"):
+        raise JnnError("NV12 takes arrays on the GPU, and the matrix 'bt601' or 'bt709'")
+    planes = [_describe(plane, stream) for plane in given]
+    luma = planes[0]
+    rows, width = (*luma.shape, 0)[:2]
+    height = rows * 2 // 3 if frame.chroma is None else rows
+    sound = all(
+        len(plane.shape) > 1 and np.prod(plane.shape[1:]) == width and _is_dense_row(plane)
+        for plane in planes
+    )
+    if not sound or height % 2 or width % 2 or sum(p.shape[0] for p in planes) != height * 3 // 2:
+        raise JnnError(
+            "expected NV12 of shape (height * 3 / 2, width) with even sides and unbroken rows, "
+            f"got {' and '.join(str(plane.shape) for plane in planes)}"
+        )
+    check_size(width, height)
+    below = luma.pointer + height * luma.strides[0]
+    chroma = (below if frame.chroma is None else planes[1].pointer, planes[-1].strides[0])
+    producers = tuple(plane.producer for plane in planes if plane.producer)
+    strides = (luma.strides[0], 1, 0)
+    return GpuFrame((height, width, 3), luma.pointer, strides, producers, planes, frame, chroma)
+
+
+def _is_dense_row(plane: _Array) -> bool:
+    pairs = zip(plane.shape[1:], plane.strides[1:], _dense(plane.shape)[1:], strict=True)
+    return all(length == 1 or stride == dense for length, stride, dense in pairs)
+
+
+def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(int(np.prod(shape[n + 1 :])) for n in range(len(shape)))
+
+
+def _describe(array: Any, stream: int | None) -> _Array:
+    if stream is None:
+        raise JnnError("the frame is on a GPU and the engine on the CPU: use device='cuda'")
+    if hasattr(array, "__dlpack__"):  # its producer makes our stream wait for it
+        from cuda.core.utils import StridedMemoryView
+
+        view = StridedMemoryView.from_dlpack(array, stream_ptr=stream)
+        dtype, found = view.dtype, _Array(view.ptr, view.shape, view.strides, None, view)
+    else:
+        about = array.__cuda_array_interface__
+        dtype, producer = np.dtype(about["typestr"]), about.get("stream") or LEGACY_STREAM
+        found = _Array(int(about["data"][0]), about["shape"], about.get("strides"), producer, array)
+    if dtype != np.uint8:
+        raise JnnError(f"expected a uint8 GPU array, got {dtype} of shape {found.shape}")
+    return found._replace(strides=found.strides or _dense(found.shape))

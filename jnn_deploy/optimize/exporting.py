@@ -1,0 +1,207 @@
+"""The whole of jnn-export: FP32 graphs, then a variant, plans and the parity check, then publish."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec.structs import replace
+from PIL import Image
+
+from jnn_deploy import bundle as bundles
+from jnn_deploy.bundle import Bundle
+from jnn_deploy.cuda.device import find_gpu
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.errors import JnnError, require
+from jnn_deploy.files import check_outputs, sha256
+from jnn_deploy.machine import default_threads
+from jnn_deploy.manifest import Origin, Parity, Plan
+from jnn_deploy.optimize import fp16, graph, int8, samples
+from jnn_deploy.optimize.tensorrt import TensorRt
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Export:
+    """What to make. With no `precision`, a checkpoint gives FP32 and a bundle keeps its own."""
+
+    out: Path | None = None
+    name: str | None = None
+    precision: Literal["fp32", "fp16", "int8"] | None = None
+    calibration: Path | None = None
+    calibration_queries: Sequence[Image.Image] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    max_batch: int = 4
+    max_queries: int | None = None
+    trt: bool | None = None  # None: if TensorRT is installed
+    force: bool = False
+
+
+def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bundle:
+    """From a checkpoint, another bundle, or (with no source) the shipped detector."""
+    if job.name is not None and not _is_plain_name(job.name):
+        raise JnnError(f"--name {job.name!r} is no plain file name: give the folder with --out")
+    if source is None and job.settings:
+        source = bundles.SHIPPED_WEIGHTS
+    builder = _builder(job, say)
+    pairs = []
+    if job.precision == "int8":
+        if job.calibration is None:
+            raise JnnError("--int8 needs typical frames: add --calib with a folder or a video")
+        pairs = samples.calibration_pairs(job.calibration, job.calibration_queries)
+    begin = _from_bundle if source is None or bundles.is_bundle(source) else _from_checkpoint
+    path, write_sources = begin(source, job, say)
+    with bundles.staging(path) as folder:
+        staged = write_sources(folder / path.name)
+        reference = Engine(OnnxRuntime(staged, "fp32", default_threads()))
+        _check_parity(staged, reference, say)
+        staged.manifest = replace(staged.manifest, precision=job.precision or staged.manifest.precision)
+        if job.precision in ("fp16", "int8"):
+            _add_variant(staged, reference, pairs or samples.extreme_pairs(), say)
+        del reference
+        if builder:
+            _add_plans(staged, builder, job, say)
+        return bundles.publish(folder, path, staged.manifest)
+
+
+def _is_plain_name(name: str) -> bool:
+    simple = name == Path(name).name and not set(name) & set("\\:") and not name.startswith(".")
+    return bool(name) and simple and Path(name).suffix not in (".fp16", ".int8", ".query", ".match")
+
+
+def _builder(job: Export, say: Say) -> TensorRt | None:
+    if job.trt is False:
+        return None
+    try:
+        return TensorRt.find(find_gpu())
+    except JnnError as error:
+        if job.trt:
+            raise
+        say(f"No TensorRT engine will be built. {error}, then run jnn-export on the .json.")
+        return None
+
+
+def _from_checkpoint(source: Any, job: Export, say: Say) -> tuple[Path, Callable[[Path], Bundle]]:
+    for module in ("torch", "onnxscript", "safetensors"):
+        require(module, "export", "Exporting a checkpoint")
+    from jnn_deploy.export.checkpoint import write_graphs
+    from jnn_deploy.models.checkpoint import load_model
+
+    loaded = load_model(source, **job.settings)
+    stem = job.name or ("det" if loaded.model.task == "detector" else "rec")
+    path = (job.out or Path()) / f"{stem}.json"
+    bundles.check_destination(path, job.force)
+    say(loaded.summary())
+    return path, lambda staged: write_graphs(loaded.model, source, staged, path.parent)
+
+
+def _from_bundle(source: Any, job: Export, say: Say) -> tuple[Path, Callable[[Path], Bundle]]:
+    if job.settings:
+        raise JnnError(f"--{next(iter(job.settings))} changes the graphs: export the checkpoint")
+    old = bundles.open_bundle(source)
+    home = job.out or (old.path.parent if source else Path())
+    path = home / f"{job.name or old.path.stem}.json"
+    if path.resolve() != old.path.resolve():
+        bundles.check_destination(path, job.force)
+    else:  # adding to a bundle loses nothing, unless a calibration is done again
+        check_outputs([path.with_suffix(".int8.onnx") if job.calibration else None], [], job.force)
+    same_network = job.precision in (None, old.manifest.precision) and not job.calibration
+    return path, lambda staged: _copy(old, staged, path.parent, keep_plans=same_network)
+
+
+def _copy(old: Bundle, staged: Path, home: Path, keep_plans: bool) -> Bundle:
+    """Under the new stem, with any external weights taken into the graphs."""
+    new = Bundle(staged, replace(old.manifest, graphs={}, files={}))
+    for key, described in old.manifest.graphs.items():
+        role, _, precision = key.partition(".")
+        content = graph.load(old.graph_file(role, precision)).SerializeToString()
+        name = _add_file(new, _tail(key, ".onnx"), content)
+        new.manifest.graphs[key] = replace(described, file=name, weights=None)
+    plans = [
+        replace(plan, file=_add_file(new, _tail(plan.graph, ".trt"), old.file(plan.file).read_bytes()))
+        for plan in old.plans()
+        if keep_plans
+    ]
+    checkpoint = old.checkpoint()
+    new.manifest = replace(
+        new.manifest,
+        probe=_add_file(new, ".probe.npz", old.file(old.manifest.probe or "").read_bytes()),
+        checkpoint=Origin.of(checkpoint, home) if checkpoint else old.manifest.checkpoint,
+        plans=tuple(plans),
+    )
+    return new
+
+
+def _tail(key: str, suffix: str) -> str:
+    """What follows the stem in the file name of a graph such as "frame.fp16" or "query"."""
+    return f".{key}".removeprefix(".frame") + suffix
+
+
+def _add_file(staged: Bundle, tail: str, content: bytes) -> str:
+    path = staged.path.with_name(staged.path.stem + tail)
+    path.write_bytes(content)
+    staged.manifest.files[path.name] = sha256(path)
+    return path.name
+
+
+def _add_variant(staged: Bundle, reference: Engine, pairs: list[samples.Pair], say: Say) -> None:
+    """The query graph stays FP32: it runs once a query, and every frame reuses its output."""
+    manifest, precision = staged.manifest, staged.manifest.precision
+    convert, why = (fp16.to_fp16, "overflow") if precision == "fp16" else (int8.to_int8, "lose much")
+    for role in manifest.roles[1:]:
+        source = graph.load(staged.graph_file(role))
+        variant, spared = convert(source, samples.feeds(reference, role, pairs))
+        key = f"{role}.{precision}"
+        name = _add_file(staged, _tail(key, ".onnx"), variant.SerializeToString())
+        manifest.graphs[key] = replace(manifest.graphs[role], file=name)
+        if spared:
+            say(f"{name}: {len(spared)} layers that would {why} stay FP32: {', '.join(spared)}")
+    engine = Engine(OnnxRuntime(staged, precision, default_threads()))
+    _check_parity(staged, engine, say)
+    if precision == "int8":
+        say(_cost(reference, engine, pairs[:8]))
+
+
+def _cost(reference: Engine, variant: Engine, pairs: list[samples.Pair]) -> str:
+    errors = []
+    for frame, query in pairs:
+        exact, rounded = (engine.scores(frame, [query]) for engine in (reference, variant))
+        errors.append(float(abs(exact - rounded).max()))
+    return (
+        f"On {len(pairs)} calibration pairs INT8 moves a score by {max(errors):.3f} at most. "
+        "jnn-eval with two --precision values shows what that costs on labelled data."
+    )
+
+
+def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
+    probe, precision = staged.probe(), engine.precision
+    error, limit = engine.probe_error(probe), probe.tolerance(precision)
+    if math.isinf(error):
+        raise JnnError(f"the {precision} graphs output NaN or infinity: export in another precision")
+    if precision == "fp32" and error > limit:
+        raise JnnError(
+            f"the FP32 graphs differ from the model by {error:.3g}, over the limit of {limit:.3g}: "
+            "nothing was written; check the checkpoint, or try other torch and onnxruntime versions"
+        )
+    how = "onnxruntime on the CPU" + (", in FP32 arithmetic" if precision == "fp16" else "")
+    say(f"Parity with eager PyTorch, {precision}: largest difference {error:.2g} ({how})")
+    if error > limit:
+        say(f"Warning: that is large for {precision}. Compare it with FP32 in jnn-eval before use.")
+    others = [parity for parity in staged.manifest.parity if parity.precision != precision]
+    staged.manifest = replace(staged.manifest, parity=(*others, Parity(precision, how, error)))
+
+
+def _add_plans(staged: Bundle, builder: TensorRt, job: Export, say: Say) -> None:
+    manifest, plans = staged.manifest, []
+    limits = job.max_batch, job.max_queries or manifest.queries_a_run
+    made_for = builder.runtime, builder.version, builder.target
+    for role in manifest.roles:
+        name = staged.path.stem + _tail(role, ".trt")
+        say(f"Building {name} with {builder.runtime} {builder.version} for {builder.target}")
+        plans.append(Plan(role, name, manifest.precision, *made_for, *limits))
+        built = builder.build(staged.graph_file(role, manifest.precision), manifest, plans[-1])
+        _add_file(staged, _tail(role, ".trt"), built)
+    staged.manifest = replace(manifest, plans=tuple(plans))

@@ -1,0 +1,140 @@
+"""An INT8 variant as Q/DQ pairs: symmetric, as TensorRT needs, and only where it is safe."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, helper
+
+from jnn_deploy.optimize.graph import Feeds, Rewrite, attributes, last_products, observe
+
+# Without VNNI, a CPU adds two products in 16 bits. Weights of 7 bits cannot saturate that sum.
+WEIGHT_LEVELS = 63
+LEAST_SNR = 22.0  # dB: a layer whose input survives rounding worse than this stays in float
+_LEAST_CHANNEL_PAIRS = 2048  # narrower layers gain no speed, and have no redundancy to spare
+_RANGES = "jnn.output_ranges"
+
+
+@dataclass
+class _Record:
+    """What calibration saw of one tensor."""
+
+    values: list[NDArray[Any]] = field(default_factory=list)
+    channel_means: list[NDArray[Any]] = field(default_factory=list)
+    low: float = 0.0
+    high: float = 0.0
+
+    def add(self, tensor: NDArray[Any], rng: np.random.Generator) -> None:
+        self.values.append(tensor.ravel()[rng.integers(tensor.size, size=8192)])
+        self.channel_means.append(tensor.mean((0, *range(2, tensor.ndim))))
+        self.low, self.high = min(self.low, float(tensor.min())), max(self.high, float(tensor.max()))
+
+    def scale_and_snr(self) -> tuple[float, float]:
+        """The step with the least squared error, clipping at most half of the range."""
+        values = np.concatenate(self.values).astype(np.float64)
+        scales = max(self.high, -self.low, 1e-12) / 127 * np.linspace(1, 0.5, 11)
+        errors = [np.mean((np.rint(values / s).clip(-127, 127) * s - values) ** 2) for s in scales]
+        snr = 10 * np.log10((np.mean(values**2) + 1e-30) / (min(errors) + 1e-30))
+        return float(scales[np.argmin(errors)]), float(snr)
+
+
+def to_int8(model: ModelProto, samples: Iterable[Feeds]) -> tuple[ModelProto, list[str]]:
+    """The variant, and the layers that proved too sensitive. Head and narrow layers stay float."""
+    new, head = Rewrite(model, "int8"), last_products(model)
+    layers = [n for n in model.graph.node if _is_wide(n, new) and n.output[0] not in head]
+    records, rng = defaultdict[str, _Record](_Record), np.random.default_rng(0)
+    watched = sorted({name for node in layers for name in (node.input[0], node.output[0])})
+    for seen in observe(model, samples, watched):
+        for name in watched:
+            records[name].add(seen[name], rng)
+    fits = {node.input[0]: records[node.input[0]].scale_and_snr() for node in layers}
+    scales = {name: scale for name, (scale, snr) in fits.items() if snr >= LEAST_SNR}
+    chosen = {node.output[0] for node in layers if node.input[0] in scales}
+    rounded: dict[tuple[str, float], str] = {}
+
+    def round_trip(name: str, scale: float) -> str:
+        if (name, scale) not in rounded:
+            rounded[name, scale] = _round_trip(new, name, scale, np.int8(0))
+        return rounded[name, scale]
+
+    for node in model.graph.node:
+        inputs = list(node.input)
+        if node.op_type == "MaxPool" and node.output[0] in scales:
+            inputs[0] = round_trip(inputs[0], scales[node.output[0]])  # so that it pools bytes
+        elif node.output[0] in chosen:
+            mean = np.mean(records[inputs[0]].channel_means, 0)
+            inputs = [round_trip(inputs[0], scales[inputs[0]]), *_weights_and_bias(new, node, mean)]
+        new.keep(node, inputs, node.output)
+    variant = new.finish()
+    ranges = {name: (records[name].low, records[name].high) for name in sorted(chosen)}
+    helper.set_model_props(variant, {_RANGES: json.dumps(ranges)})
+    return variant, [node.name for node in layers if node.output[0] not in chosen]
+
+
+def with_rounded_outputs(model: ModelProto) -> ModelProto:
+    """For ONNX Runtime, which computes a layer in integers only if its output is rounded too.
+
+    The variant itself has no such pairs, because they stop TensorRT from fusing activations.
+    """
+    ranges = json.loads({entry.key: entry.value for entry in model.metadata_props}[_RANGES])
+    new = Rewrite(model, "rounded")
+    makers = {name: node for node in model.graph.node for name in node.output}
+    readers = defaultdict(list)
+    for node in model.graph.node:
+        for name in node.input:
+            readers[name].append(node.op_type)
+    for node in model.graph.node:
+        name = node.output[0]
+        if name not in ranges:
+            clipped = node.op_type == "Relu" and readers[node.input[0]] == ["Relu"]
+            if clipped and node.input[0] in ranges:
+                new.add("Identity", node.input[0], output=name)
+            else:
+                new.keep(node, node.input, node.output)
+            continue
+        low, high = (0, ranges[name][1]) if readers[name] == ["Relu"] else ranges[name]
+        step = new.array(makers[node.input[0]].input[1]) * new.array(makers[node.input[1]].input[1])
+        levels = np.rint(new.array(node.input[2]) / step.astype(np.float64)).clip(-(2**30), 2**30)
+        whole, steps = new.constant(levels, np.int32), new.constant(step, np.float32)
+        bias = new.add("DequantizeLinear", whole, steps, axis=0)
+        new.keep(node, [*node.input[:2], bias], [f"{name}_exact"])
+        scale = max(high - low, 1e-12) / 255
+        _round_trip(new, f"{name}_exact", scale, np.uint8(round(-low / scale)), name)
+    return new.finish()
+
+
+def _is_wide(node: NodeProto, new: Rewrite) -> bool:
+    linear = node.op_type == "Gemm" and attributes(node).get("transB")
+    if not (linear or node.op_type == "Conv") or node.input[1] not in new.weights:
+        return False
+    outputs, inputs, *_ = new.weights[node.input[1]].dims
+    return bool(outputs * inputs >= _LEAST_CHANNEL_PAIRS)
+
+
+def _round_trip(new: Rewrite, name: str, scale: float, zero: Any, output: str = "") -> str:
+    settings = new.constant(scale, np.float32), new.constant(zero, zero.dtype)
+    return new.add(
+        "DequantizeLinear", new.add("QuantizeLinear", name, *settings), *settings, output=output
+    )
+
+
+def _weights_and_bias(new: Rewrite, node: NodeProto, input_mean: NDArray[Any]) -> tuple[str, str]:
+    """Rounded with a step for each filter. The bias takes back what that shifts the mean by."""
+    weights = new.array(node.input[1])
+    filters = weights.reshape(*weights.shape[:2], -1)
+    steps = np.maximum(np.abs(filters).max((1, 2), keepdims=True), 1e-8) / WEIGHT_LEVELS
+    levels = np.rint(filters / steps)
+    bias = new.array(node.input[2]) if len(node.input) > 2 and node.input[2] else 0
+    bias = bias + (filters - levels * steps).sum(2) @ input_mean
+    restored = new.add(
+        "DequantizeLinear",
+        new.constant(levels.reshape(weights.shape), np.int8),
+        new.constant(steps.ravel(), np.float32),
+        new.constant(np.zeros(len(weights)), np.int8),
+        axis=0,
+    )
+    return restored, new.constant(bias, np.float32)

@@ -1,0 +1,66 @@
+"""Inputs for watching a graph run: the user's calibration pictures, or made-up extremes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.errors import JnnError
+from jnn_deploy.images import is_image, list_images, to_picture
+from jnn_deploy.optimize.graph import Feeds
+from jnn_deploy.preprocess import prepare, prepare_all
+from jnn_deploy.probe import probe_pictures
+
+MOST_FRAMES = 64
+Pair = tuple[Image.Image, Image.Image]  # a frame and a query
+
+
+def extreme_pairs() -> list[Pair]:
+    frame, queries = probe_pictures()
+    noise = np.random.RandomState(0).randint(0, 2, (96, 96, 3)).astype(np.uint8) * 255
+    plain = [Image.new("RGB", (96, 96), shade) for shade in ("white", "black")]
+    pictures = [Image.fromarray(noise), *plain]
+    return [(Image.fromarray(frame), Image.fromarray(queries[0])), *((p, p) for p in pictures)]
+
+
+def calibration_pairs(source: Path, queries: Sequence[Image.Image]) -> list[Pair]:
+    """Frames spread over a folder or a video. Without queries, pieces of the frames stand in."""
+    frames = []
+    for frame in _frames(source):
+        frame.thumbnail((1280, 1280))
+        frames.append(frame)
+    if not frames:
+        raise JnnError(f"{source} holds no pictures: give --calib a folder of images or a video")
+    rng = np.random.default_rng(0)
+    pairs = []
+    for index, frame in enumerate(frames):
+        other = frames[index - index % 2]  # half of the pairs hold their query
+        size = np.maximum(1, other.size * rng.uniform(0.15, 0.6, 2))
+        corner = (other.size - size) * rng.random(2)
+        piece = other.crop((*corner.astype(int), *(corner.astype(int) + size.astype(int))))
+        pairs.append((frame, queries[index % len(queries)] if queries else piece))
+    return pairs
+
+
+def feeds(engine: Engine, role: str, pairs: Sequence[Pair]) -> Iterator[Feeds]:
+    """What the graph of this role is given for each pair."""
+    manifest = engine.manifest
+    for frame, query in pairs:
+        known = prepare_all([query], manifest.query_inputs)
+        known[manifest.frame_input.name] = prepare(frame, manifest.frame_input)[None]
+        for earlier in manifest.roles[: manifest.roles.index(role)]:
+            known |= engine.run(earlier, known)  # type: ignore[arg-type]
+        yield {tensor.name: known[tensor.name] for tensor in manifest.graphs[role].inputs}
+
+
+def _frames(source: Path) -> Iterator[Image.Image]:
+    if source.is_dir() or is_image(source):
+        paths = list_images(source, recursive=True) if source.is_dir() else [source]
+        step = max(1, len(paths) / MOST_FRAMES)
+        return (to_picture(paths[int(n * step)]) for n in range(min(len(paths), MOST_FRAMES)))
+    from jnn_deploy.video.decoding import spread_over
+
+    return (to_picture(frame.bgr) for frame in islice(spread_over(source, MOST_FRAMES), MOST_FRAMES))

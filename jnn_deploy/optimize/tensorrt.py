@@ -1,0 +1,128 @@
+"""The plan builder, for TensorRT 10, TensorRT 11 and TensorRT-RTX."""
+
+import importlib
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jnn_deploy import files
+from jnn_deploy.cuda.device import Device
+from jnn_deploy.errors import JnnError, first_line, install_hint
+from jnn_deploy.manifest import Manifest, Plan
+
+RTX = "tensorrt_rtx"
+RUNTIMES = ("tensorrt", RTX)
+_PORTABLE = "any RTX GPU from Ampere on"
+_TURING = (7, 5)
+
+
+@dataclass(frozen=True)
+class TensorRt:
+    """One of the two libraries, and the GPU that it is to build for or run on."""
+
+    runtime: str
+    api: Any
+    logger: Any
+    gpu: Device | None
+
+    @classmethod
+    def find(cls, gpu: Device | None, runtimes: tuple[str, ...] = RUNTIMES) -> "TensorRt":
+        reason = f"TensorRT is not installed: {install_hint('tensorrt')}, or with [tensorrt-rtx]"
+        for runtime in runtimes:
+            try:
+                api = importlib.import_module(runtime)
+            except (ImportError, OSError) as error:
+                if getattr(error, "name", None) != runtime:
+                    reason = f"{runtime} does not load ({first_line(error)}): install it again"
+                continue
+            if gpu or runtime == RTX:
+                return cls(runtime, api, _logger(api), gpu)
+            reason = "TensorRT builds only on a GPU, and none was found: export there"
+        raise JnnError(reason)
+
+    @property
+    def version(self) -> str:
+        return str(self.api.__version__)
+
+    @property
+    def target(self) -> str:
+        """The GPUs that a plan from here runs on."""
+        if self.gpu is None or (self.runtime == RTX and self.gpu.capability != _TURING):
+            return _PORTABLE
+        return self.gpu.name
+
+    def fits(self, plan: Plan) -> bool:
+        return (plan.runtime, plan.version, plan.gpu) == (self.runtime, self.version, self.target)
+
+    def failure(self, what: str) -> str:
+        """`what` went wrong, with the last thing that the library logged."""
+        return f"{what} ({self.logger.last_error[:300] or 'TensorRT gave no reason'})"
+
+    def build(self, onnx_file: Path, manifest: Manifest, plan: Plan) -> bytes:
+        with self.gpu.active() if self.gpu else nullcontext():
+            builder = self.api.Builder(self.logger)
+            # Where every network is strongly typed, the flag may be gone.
+            typed = getattr(self.api.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+            network = builder.create_network(0 if typed is None else 1 << int(typed))
+            parser = self.api.OnnxParser(network, self.logger)
+            if not parser.parse_from_file(str(onnx_file)):
+                raise JnnError(f"TensorRT cannot read {onnx_file.name}: {parser.get_error(0)}")
+            config = builder.create_builder_config()
+            config.clear_flag(self.api.BuilderFlag.TF32)
+            config.add_optimization_profile(_profile(builder, manifest, plan))
+            if self.runtime == RTX and self.target != _PORTABLE:
+                config.num_compute_capabilities = 1
+                config.set_compute_capability(self.api.ComputeCapability.SM75, 0)
+            timings = files.cache_path("timings", self.runtime, self.version, self.target)
+            cache = self._timing_cache(config, timings)
+            built = builder.build_serialized_network(network, config)
+            if built is None:
+                raise JnnError(
+                    f"{self.failure(f'TensorRT could not build {plan.file}')}: "
+                    "lower --max-batch or --max-queries, or use --no-trt"
+                )
+            if cache is not None:
+                files.keep_in_cache(timings, bytes(cache.serialize()))
+            return bytes(built)
+
+    def _timing_cache(self, config: Any, path: Path) -> Any:
+        if self.runtime == RTX:  # it times nothing while it builds
+            return None
+        for content in (path.read_bytes() if path.exists() else b"", b""):
+            cache = config.create_timing_cache(content)
+            if cache is not None and config.set_timing_cache(cache, False):
+                return cache
+        return None
+
+
+def _profile(builder: Any, manifest: Manifest, plan: Plan) -> Any:
+    """Tuned for one 16:9 frame and one query: live video."""
+    widths, heights = zip(*manifest.frame_input.sizes, strict=True)
+    width, height = manifest.frame_input.typical_size
+    queries = 1 if plan.graph == "query" else plan.max_queries
+    axes = {
+        "frames": (1, 1, plan.max_batch),
+        "queries": (1, queries if plan.graph == "match" else 1, queries),
+        "width": (min(widths), width, max(widths)),
+        "height": (min(heights), height, max(heights)),
+    }
+    profile = builder.create_optimization_profile()
+    for tensor in manifest.graphs[plan.graph].inputs:
+        bounds = (tensor.sized({name: at[n] for name, at in axes.items()}) for n in range(3))
+        profile.set_shape(tensor.name, *bounds)
+    return profile
+
+
+_loggers: dict[Any, Any] = {}  # TensorRT keeps the first one that it is given, for good
+
+
+def _logger(api: Any) -> Any:
+    class Logger(api.ILogger):
+        last_error = ""
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(api.ILogger.Severity.ERROR):
+                self.last_error = " ".join(message.split())
+
+    return _loggers.setdefault(api, Logger())

@@ -1,0 +1,210 @@
+"""3x3 convolutions as Winograd's F(m, 3) in standard operators: the same sums in fewer products.
+
+Maps stay channels-last from one such layer to the next, as rows: [N * H * W, C].
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, TensorProto
+
+from jnn_deploy.bundle import Bundle
+from jnn_deploy.files import replacing, write_whole
+from jnn_deploy.optimize import graph
+from jnn_deploy.optimize.graph import Rewrite, attributes
+
+_LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # 1/2 and -2 round better than 2 and -2
+_PAGE = 4096
+_ELEMENTWISE = ("Add", "LeakyRelu", "Relu")
+
+
+class _Rows(NamedTuple):
+    name: str
+    grid: str  # the tensor [N, H, W]
+
+
+def transforms(m: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Toom-Cook's matrices for data, filter and output: y = out @ ((filter @ g) * (data @ d))."""
+
+    def powers(count: int) -> NDArray[Any]:  # at each point, and at infinity
+        return np.vstack([np.vander(_POINTS[m], count, increasing=True), np.eye(count)[-1]])
+
+    return np.linalg.inv(powers(m + 2)).T, powers(3), powers(m).T
+
+
+def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
+    """The graph at `path`, and its weights beside it. They go straight to disk, being large."""
+    model, weights = graph.load(bundle.graph_file(role)), path.with_suffix(".weights")
+    width, height = bundle.manifest.frame_input.typical_size
+    sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
+    feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in bundle.manifest.graphs[role].inputs}
+    watched = [node.input[0] for node in model.graph.node if node.op_type == "Conv"]
+    shapes = {name: x.shape for name, x in next(graph.observe(model, [feeds], watched)).items()}
+    with replacing(weights) as scratch, scratch.open("wb") as stream:
+        new = _Winograd(model, weights.name, stream)
+        _rewrite(model, new, shapes)
+        content = new.finish().SerializeToString()
+    write_whole(path, content)
+
+
+def _rewrite(model: ModelProto, new: "_Winograd", shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """`shapes` are those of a typical run, and only guide the choice of m: any size works."""
+    for node in model.graph.node:
+        if node.op_type == "Conv" and (m := new.tile_for(node, shapes[node.input[0]])):
+            new.replace(node, new.winograd(node, m))
+        elif node.op_type == "Conv" and node.input[0] in new.rows and new.is_plain(node, 1):
+            new.replace(node, new.pointwise(node))
+        elif node.op_type in _ELEMENTWISE and all(name in new.rows for name in node.input):
+            name = f"{node.output[0]}_rows"
+            new.keep(node, [new.rows[x].name for x in node.input], [name])
+            new.replace(node, _Rows(name, new.rows[node.input[0]].grid))
+        else:
+            new.keep(node, node.input, node.output)
+
+
+class _Winograd(Rewrite):
+    def __init__(self, model: ModelProto, file: str, stream: BinaryIO) -> None:
+        super().__init__(model, "winograd")
+        self._file, self._stream = file, stream
+        self.rows: dict[str, _Rows] = {}
+        self._indices: dict[tuple[str, int], tuple[str, str]] = {}
+        self._filters: dict[tuple[str, int], list[str]] = {}
+
+    def matrix(self, values: NDArray[Any]) -> str:
+        """A constant that lives in the weights file."""
+        name = f"winograd_matrix{len(self.weights)}"
+        self.weights[name] = TensorProto(name=name, data_type=TensorProto.FLOAT, dims=values.shape)
+        offset = self._stream.seek(-self._stream.tell() % _PAGE, os.SEEK_CUR)
+        length = self._stream.write(values.astype("<f4").tobytes())
+        graph.point_to_file(self.weights[name], self._file, offset, length)
+        return name
+
+    def is_plain(self, node: NodeProto, kernel: int) -> bool:
+        """A same-padded convolution with constant weights, and no stride, groups or dilation."""
+        settings, weights = attributes(node), self.weights.get(node.input[1])
+        ones = [*settings.get("strides", ()), *settings.get("dilations", ()), settings.get("group", 1)]
+        return (
+            weights is not None
+            and list(weights.dims[2:]) == [kernel] * 2
+            and list(settings.get("pads", [0] * 4)) == [kernel // 2] * 4
+            and set(ones) == {1}
+        )
+
+    def tile_for(self, node: NodeProto, shape: tuple[int, ...]) -> int:
+        """The m of F(m, 3), or 0. Larger tiles mean larger weights, which few tiles do not repay."""
+        if not self.is_plain(node, 3) or shape[1] < _LEAST_CHANNELS:
+            return 0
+        cells = shape[2] * shape[3]
+        return 4 if cells >= 400 else 2 if cells >= 100 else 0
+
+    def replace(self, node: NodeProto, rows: _Rows) -> None:
+        """Also offer it channels-first under its old name, which is dropped if nothing reads it."""
+        self.rows[node.output[0]] = rows
+        shape = self.add("Concat", rows.grid, self.constant([-1]), axis=0)
+        last = self.add("Reshape", rows.name, shape)
+        self.add("Transpose", last, output=node.output[0], perm=[0, 3, 1, 2])
+
+    def as_rows(self, name: str, channels: int) -> _Rows:
+        if name in self.rows:
+            return self.rows[name]
+        last = self.add("Transpose", name, perm=[0, 2, 3, 1])
+        return _Rows(self.reshape(last, -1, channels), self.add("Shape", last, end=3))
+
+    def reshape(self, name: str, *shape: int) -> str:
+        return self.add("Reshape", name, self.constant(shape))
+
+    def pointwise(self, node: NodeProto) -> _Rows:
+        source, weights = self.rows[node.input[0]], self.array(node.input[1])[:, :, 0, 0]
+        product = self.add("Gemm", source.name, self.matrix(weights.T), *node.input[2:])
+        return _Rows(product, source.grid)
+
+    def winograd(self, node: NodeProto, m: int) -> _Rows:
+        outputs, inputs, *_ = self.weights[node.input[1]].dims
+        source, side = self.as_rows(node.input[0], inputs), m + 2
+        data, _, out = transforms(m)
+        into_tiles, out_of_tiles = self.indices(source.grid, m)
+        zeros = self.constant(np.zeros((1, inputs)), np.float32)
+        x = self.add("Gather", self.add("Concat", source.name, zeros, axis=0), into_tiles)
+        x = self.reshape(self.both_ways(data, x), -1, inputs)
+        parts = [f"{node.output[0]}_part{n}" for n in range(side * side)]
+        self.add("Split", x, axis=0, num_outputs=len(parts))
+        self.nodes[-1].output[:] = parts
+        # Every output sums the term of the point (1, 1) with weight 1, so the bias can ride on it.
+        products = [
+            self.add("Gemm", part, matrix, *(node.input[2:] if n == side + 1 else ()))
+            for n, (part, matrix) in enumerate(zip(parts, self.filters(node, m), strict=True))
+        ]
+        y = self.reshape(self.both_ways(out, self.add("Concat", *products, axis=0)), -1, outputs)
+        return _Rows(self.add("Gather", y, out_of_tiles), source.grid)
+
+    def both_ways(self, matrix: NDArray[Any], tiles: str) -> str:
+        """Apply it down and across the first two axes of [side, side, ...]."""
+        both = self.constant(np.kron(matrix, matrix), np.float32)
+        return self.add("MatMul", both, self.reshape(tiles, matrix.shape[1] ** 2, -1))
+
+    def filters(self, node: NodeProto, m: int) -> list[str]:
+        """A [C, K] matrix for each point of a tile."""
+        key = node.input[1], m
+        if key not in self._filters:
+            weights, matrix = self.array(node.input[1]), transforms(m)[1]
+            taps = np.ascontiguousarray(weights.reshape(*weights.shape[:2], 9).T)
+            self._filters[key] = [
+                self.matrix(np.tensordot(row.astype(np.float32), taps, 1))
+                for row in np.kron(matrix, matrix)
+            ]
+        return self._filters[key]
+
+    def indices(self, grid: str, m: int) -> tuple[str, str]:
+        """The rows that make up [side, side, tiles], and those of [m, m, tiles] that make a map."""
+        if (grid, m) not in self._indices:
+            sizes = [_Integers(self, self.add("Gather", grid, self.constant(n))) for n in range(3)]
+            count, height, width = sizes
+            down, across = (height + (m - 1)) // m, (width + (m - 1)) // m
+            steps = np.arange(-1, m + 1)
+            y = down.range(1) * m + steps.reshape(-1, 1, 1, 1, 1)
+            x = across.range(0) * m + steps.reshape(-1, 1, 1, 1)
+            row = ((count.range(2) * height + y) * width + x).name
+            inside = self.add("And", y.within(height), x.within(width))
+            tiles = self.add("Where", inside, row, (count * height * width).name)
+            y, x = height.range(1), width.range(0)
+            point = (y % m * m + x % m) * count + count.range(2)
+            back = (point * down + y // m) * across + x // m
+            self._indices[grid, m] = self.reshape(tiles, -1), self.reshape(back.name, -1)
+        return self._indices[grid, m]
+
+
+class _Integers:
+    """An int64 tensor of the new graph, with Python's operators."""
+
+    def __init__(self, graph: Rewrite, name: str) -> None:
+        self.graph, self.name = graph, name
+
+    def _apply(self, op: str, other: Any) -> "_Integers":
+        name = other.name if isinstance(other, _Integers) else self.graph.constant(other)
+        return _Integers(self.graph, self.graph.add(op, self.name, name))
+
+    def __add__(self, other: Any) -> "_Integers":
+        return self._apply("Add", other)
+
+    def __mul__(self, other: Any) -> "_Integers":
+        return self._apply("Mul", other)
+
+    def __floordiv__(self, other: Any) -> "_Integers":
+        return self._apply("Div", other)
+
+    def __mod__(self, other: Any) -> "_Integers":
+        return self._apply("Mod", other)
+
+    def range(self, trailing: int) -> "_Integers":
+        """From 0 up to this scalar, followed by `trailing` axes of length 1."""
+        graph = self.graph
+        steps = graph.add("Range", graph.constant(0), self.name, graph.constant(1))
+        return _Integers(graph, steps)._apply("Reshape", [-1] + [1] * trailing)
+
+    def within(self, length: "_Integers") -> str:
+        return self.graph.add("And", self._apply("Greater", -1).name, self._apply("Less", length).name)

@@ -1,0 +1,116 @@
+"""`Recognizer`: which of these examples is this picture?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jnn_deploy.engines.host import Bound, Cache
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import PathLike
+from jnn_deploy.gallery import Gallery
+from jnn_deploy.images import Color, ImageLike, to_picture
+from jnn_deploy.postprocess import Floats
+from jnn_deploy.preprocess import prepare
+from jnn_deploy.query import Query, check_fraction, listed
+from jnn_deploy.runner import Runner
+
+Examples = Gallery | Query | Sequence[Query]
+
+
+class Match(NamedTuple):
+    name: str
+    score: float  # the probability of "same"
+    known: bool  # whether that reaches the threshold
+
+
+class _Binding(NamedTuple):
+    entries: tuple[Query, ...]
+    bound: Bound
+    starts: np.ndarray  # where each entry's examples begin
+
+
+class Recognizer(Runner):
+    """It may be called from several threads."""
+
+    def __init__(
+        self,
+        engine: PathLike,
+        backend: str = "auto",
+        precision: str = "auto",
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__("recognizer", engine, backend, precision, device, threads)
+        self._binding: _Binding | None = None
+
+    @property
+    def identity(self) -> str | None:
+        """The same for recognizers whose caches can stand in for each other."""
+        return self.manifest.files.get(self.manifest.graphs["query"].file)
+
+    def encode(
+        self,
+        images: ImageLike | Sequence[ImageLike] | Query,
+        name: str | None = None,
+        conf: float | None = None,
+        *,
+        color: Color = "bgr",
+    ) -> Query:
+        query = Query.of(images, name, conf, color=color)
+        self._caches(query)
+        return query
+
+    def score(self, image: ImageLike, examples: Examples, *, color: Color = "bgr") -> Floats:
+        """The probability of "same" for each entry: the best over its pictures."""
+        return self._score(image, self._bind(examples), color)
+
+    def match(
+        self,
+        image: ImageLike,
+        examples: Examples,
+        top: int = 1,
+        threshold: float | None = None,
+        *,
+        color: Color = "bgr",
+    ) -> list[Match]:
+        """The `top` entries, best first. An entry's own `conf` comes before `threshold`."""
+        if top < 1:
+            raise JnnError(f"top must be 1 or more, not {top}")
+        least = check_fraction(self.manifest.conf if threshold is None else threshold, "threshold")
+        binding = self._bind(examples)
+        scores, matches = self._score(image, binding, color), []
+        for index in np.argsort(-scores, kind="stable")[:top]:
+            entry, score = binding.entries[index], float(scores[index])
+            matches.append(Match(entry.name, score, score >= (least if entry.conf is None else entry.conf)))
+        return matches
+
+    def caches(self, gallery: Gallery) -> list[list[Cache]]:
+        """Each entry's: from the gallery's file if this model made them, and else encoded."""
+        return [gallery.saved_caches(entry, self.identity) or self._caches(entry) for entry in gallery]
+
+    def close(self) -> None:
+        super().close()
+        self._binding = None
+
+    def _score(self, image: ImageLike, binding: _Binding, color: Color) -> Floats:
+        frames = prepare(to_picture(image, color), self.manifest.frame_input)[None]
+        return np.maximum.reduceat(self.engine.forward(frames, binding.bound)[0], binding.starts)
+
+    def _bind(self, examples: Examples) -> _Binding:
+        engine = self.engine
+        entries = examples.entries if isinstance(examples, Gallery) else listed(examples)
+        if not entries:
+            raise JnnError("the gallery is empty: add an example to it")
+        with self._lock:
+            known = self._binding
+            if known is None or not (known.entries is entries or known.entries == entries):
+                counts = [len(entry.pictures) for entry in entries]
+                engine.check_room(sum(counts))
+                if isinstance(examples, Gallery):
+                    caches = self.caches(examples)
+                else:
+                    caches = [self._caches(entry) for entry in entries]
+                known = _Binding(entries, engine.bind(caches), np.cumsum([0, *counts[:-1]]))
+                self._binding = known
+            return known

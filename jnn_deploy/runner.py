@@ -1,0 +1,64 @@
+"""What `Detector` and `Recognizer` share: an engine, and the caches of the queries it has seen."""
+
+import threading
+import weakref
+from typing import Any, TypeVar
+
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.host import Cache, Engine
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import PathLike
+from jnn_deploy.query import Query
+
+R = TypeVar("R", bound="Runner")
+
+
+class Runner:
+    def __init__(
+        self,
+        task: str,
+        engine: PathLike | None,
+        backend: str,
+        precision: str,
+        device: str,
+        threads: int | None,
+    ) -> None:
+        opened = open_engine(engine, backend, device, precision, threads, task)
+        self._engine: Engine | None = opened
+        self.manifest, self._lock = opened.manifest, threading.RLock()
+        self._encoded: weakref.WeakKeyDictionary[Query, list[Cache]] = weakref.WeakKeyDictionary()
+
+    @property
+    def engine(self) -> Engine:
+        """`str` of it names the back end, the device and the precision that were chosen."""
+        if self._engine is None:
+            raise JnnError(f"this {type(self).__name__} is closed: make a new one")
+        self._engine.check_process()
+        return self._engine
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        self._encoded.clear()
+        if engine:
+            engine.close()
+
+    def __enter__(self: R) -> R:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.manifest.family}: {self._engine or 'closed'}>"
+
+    def __reduce__(self) -> Any:
+        raise JnnError(f"a {type(self).__name__} cannot be sent to a process: open one in it")
+
+    def _caches(self, query: Query) -> list[Cache]:
+        """One for each of its pictures, kept for as long as the query lives."""
+        caches = self._encoded.get(query)
+        if caches is None:
+            self.engine.check_room(len(query.pictures))
+            caches = [self.engine.encode(picture) for picture in query.pictures]
+            self._encoded[query] = caches
+        return caches

@@ -1,0 +1,90 @@
+"""The recognizers' objective: binary cross entropy on "same" (equation 1), over pairs."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jnn_deploy.datasets.classes import Classes, Sample
+from jnn_deploy.images import Pixels
+from jnn_deploy.manifest import ImageInput
+from jnn_deploy.preprocess import prepare
+from jnn_deploy.training import distort
+from jnn_deploy.training.objective import Batch, Defaults, Objective
+from jnn_deploy.training.pairs import Rng, holds_query, pick
+
+
+class PairLoss(Objective):
+    """With the Siamese article's settings."""
+
+    defaults = Defaults(epochs=30, batch=128, lr=6e-4)
+
+    @torch.no_grad()
+    def start_fresh(self, source: Classes, rng: Rng) -> None:
+        """From torch's own first weights, a deep stack with no batch norm barely starts to learn."""
+        for layer in self.model.modules():
+            if isinstance(layer, (nn.Conv2d, nn.Linear)):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                layer.weight.mul_(0.5 if isinstance(layer, nn.Linear) else 1)
+        if hasattr(self.model, "fcOut"):  # so that further apart is less alike from the start
+            self.model.fcOut.weight.fill_(-60 / self.model.fcOut.in_features)
+            self.model.fcOut.bias.fill_(5.0)
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.model.parameters(), lr)
+
+    def batch(self, source: Classes, rng: Rng, count: int) -> Batch:
+        """Pictures [2, count, H, W, C]. Picture i of each half makes a pair."""
+        spec, every = self.model.frame_input, self.method.pairs == "all"
+        names = list(source.samples)
+        if every:
+            chosen = _neighbourly(rng, names, count)
+            same = np.ones(len(chosen), bool)
+        else:
+            chosen = [pick(rng, names) for _ in range(count)]
+            same = holds_query(rng, count, 0.5)
+        pairs = []
+        for name, alike in zip(chosen, same, strict=True):
+            own = source.samples[name]
+            first, second = (own[n] for n in rng.choice(len(own), 2, replace=False))
+            if not alike:
+                second = pick(rng, source.samples[pick(rng, [n for n in names if n != name])])
+            pairs.append([_prepared(sample, spec) for sample in (first, second)])
+        images = torch.from_numpy(np.array(pairs)).transpose(0, 1)
+        if self.method.distort:
+            images = distort.characters(rng, images) if spec.color == "grey" else distort.photos(rng, images)
+        return {"images": images.contiguous(), "same": torch.from_numpy(same)}
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        images, same = batch["images"], batch["same"]
+        if self.method.pairs != "all":
+            logits = self.model.pairs(*images).float()
+            return {"pairs": F.binary_cross_entropy_with_logits(logits, same.float())}
+        logits, places = self.model.all_pairs(*images).float(), torch.arange(len(same)).to(same.device)
+        apart = places[:, None] != places
+        pairs = F.softplus(-logits.diagonal()).mean() + F.softplus(logits[apart]).mean()
+        ways = F.cross_entropy(logits, places) + F.cross_entropy(logits.T, places)
+        return {"pairs": pairs / 2, "one-shot": ways / 2}
+
+
+class AlexNetPairLoss(PairLoss):
+    """With the JNN paper's settings."""
+
+    defaults = Defaults(epochs=200, batch=64, lr=0.005)
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), lr)
+
+
+def _neighbourly(rng: Rng, names: list[str], count: int) -> list[str]:
+    """Different classes, in runs of neighbours: those of one alphabet are the hard ones."""
+    starts = rng.permutation(len(names))
+    places = dict.fromkeys(int(start + step) % len(names) for start in starts[:count] for step in range(16))
+    return [names[place] for place in list(places)[:count]]
+
+
+@lru_cache(maxsize=8192)
+def _prepared(sample: Sample, spec: ImageInput) -> Pixels:
+    return prepare(sample.load(), spec)

@@ -1,0 +1,65 @@
+"""The DarkNet JNN's objective: equations 7 to 9 of Vargas et al., with the authors' weights."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from jnn_deploy.training import objective
+from jnn_deploy.training.objective import Batch, Defaults, Objective
+from jnn_deploy.training.pairs import Framing, PairSource, Rng, to_tensors
+
+OBJECT, NO_OBJECT = 5.0, 1.0
+_SPARED_IOU = 0.6  # as in YOLOv2, a box this close to a true one is not pushed towards "nothing"
+
+
+class PaperLoss(Objective):
+    defaults = Defaults(epochs=160, batch=16, lr=1e-4)
+
+    @torch.no_grad()
+    def start_fresh(self, source: PairSource, rng: Rng) -> None:
+        """Nearly every cell is empty. Starting there spares the first steps a huge gradient."""
+        self.model.conv7[1].bias.zero_()[4::5] = -4.5
+
+    def batch(self, source: PairSource, rng: Rng, count: int) -> Batch:
+        framing = Framing(self.model.frame_input.sizes[0])
+        return to_tensors(source.pairs(rng, count, framing), self.model.query_inputs)
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), lr, momentum=0.9)
+
+    def own_rate(self, progress: float) -> float:
+        return 0.1 ** sum(progress >= epoch / 160 for epoch in (60, 90))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        head = self.model.pairs(batch["frames"], batch["queries"][0]).float()
+        anchors = self.model.anchors(head)[0]
+        own = batch["wanted"].diagonal().T
+        return paper_loss(head, anchors, batch["boxes"] / self.model.stride, own)
+
+
+def paper_loss(head: Tensor, anchors: Tensor, boxes: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+    """`head` [N, A, 5, H, W]; `anchors` [A, 2] and `boxes` [N, M, 4] in cells; `wanted` [N, M].
+
+    A true box is the job of the cell that holds its centre, and of the anchor nearest in shape.
+    """
+    pair, slot = wanted.nonzero(as_tuple=True)
+    centre, size = objective.centre_and_size(boxes[pair, slot])
+    limits = centre.new_tensor([head.shape[-1] - 1, head.shape[-2] - 1])
+    cell = centre.floor().clamp(min=0).minimum(limits)
+    column, row = cell.long().unbind(1)
+    shapes = (objective.corners(torch.zeros_like(x), x) for x in (size[:, None], anchors))
+    anchor = objective.iou(*shapes).argmax(1)
+    raw = head[pair, anchor, :, row, column]
+    shift = raw[:, :2].sigmoid() - (centre - cell)
+    stretch = raw[:, 2:4] - (size / anchors[anchor]).log()
+    with torch.no_grad():
+        predicted = objective.decode_boxes(head, anchors)[..., None, :]
+        near = objective.iou(predicted, boxes[:, None, None, None]) > _SPARED_IOU
+        empty = ~(near & wanted[:, None, None, None]).any(-1)
+        empty[pair, anchor, row, column] = False
+    terms = {
+        "coordinates": shift.square().sum() + stretch.square().sum(),
+        "object": OBJECT * F.softplus(-raw[:, 4]).sum(),
+        "no object": NO_OBJECT * F.softplus(head[:, :, 4])[empty].sum(),
+    }
+    return {name: term / len(head) for name, term in terms.items()}

@@ -1,0 +1,162 @@
+"""The whole of jnn-train: read the data, name its problems, train, and plot the losses."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from jnn_deploy import plots
+from jnn_deploy.bundle import SHIPPED_WEIGHTS
+from jnn_deploy.datasets import read_annotated
+from jnn_deploy.datasets.classes import read_classes
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import check_folder
+from jnn_deploy.models.base import Model
+from jnn_deploy.models.checkpoint import build_model, load_model
+from jnn_deploy.training.annotated import AnnotatedPairs
+from jnn_deploy.training.loop import History, Schedule, Trainer, joined
+from jnn_deploy.training.objective import Method, Objective
+from jnn_deploy.training.pair_loss import AlexNetPairLoss, PairLoss
+from jnn_deploy.training.paper_loss import PaperLoss
+from jnn_deploy.training.pasting import read_pasted
+from jnn_deploy.training.ranking_loss import RankingLoss
+
+Say = Callable[[str], None]
+OBJECTIVES: dict[str, type[Objective]] = {
+    "correlation": RankingLoss,
+    "darknet": PaperLoss,
+    "alexnet-jnn": AlexNetPairLoss,
+    "alexnet-siamese": AlexNetPairLoss,
+    "koch": PairLoss,
+    "koch-bn": PairLoss,
+    "vgg": PairLoss,
+}
+
+
+@dataclass(frozen=True)
+class Data:
+    """Labelled `paths`, or `patterns` to paste on `photos`."""
+
+    paths: Sequence[Path] = ()
+    images: Path | None = None
+    patterns: Path | None = None
+    photos: Path | None = None
+    hold_out: Sequence[str] = ()
+    positives: float = 0.5
+    variety: float = 1.0
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is left as None takes the family's default."""
+
+    out: Path
+    family: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    init: Path | None = None
+    resume: bool = False
+    method: Method = field(default_factory=Method)
+    epochs: int | None = None
+    steps: int = 200
+    batch: int | None = None
+    lr: float | None = None
+    seed: int = 0
+    device: str = "auto"
+    precision: str = "auto"
+    workers: int = 1
+    threads: int | None = None
+
+
+def train(
+    job: Training,
+    data: Data | tuple[Any, Any],
+    say: Say = print,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Path:
+    """Returns the best checkpoint. `data` may be the training and validation sources themselves."""
+    last = job.out / "last.pt"
+    check_folder(job.out)
+    if not job.resume and any((job.out / name).exists() for name in ("last.pt", "best.pt")):
+        raise JnnError(f"{job.out} holds an earlier run: add --resume, or choose another --out")
+    if job.threads:
+        torch.set_num_threads(job.threads)
+    torch.manual_seed(job.seed)
+    model = _model(job, last if last.exists() else job.init)
+    objective = OBJECTIVES[model.family](model, job.method)
+    usual = objective.defaults
+    epochs, batch, lr = job.epochs or usual.epochs, job.batch or usual.batch, job.lr or usual.lr
+    schedule = Schedule(epochs, job.steps, batch, lr, job.seed, min(16, job.steps))
+    with joined(job.device, job.precision, job.workers) as machine:
+        tell = say if machine.rank == 0 else lambda line: None
+        source, validation = _sources(model, data, job.seed, tell) if isinstance(data, Data) else data
+        trainer = Trainer(objective, schedule, machine, job.out)
+        if last.exists():
+            trainer.resume()
+        elif job.init is None:
+            trainer.start_fresh(source)
+        tell(
+            f"Training {model.family} on {machine.processes} x {machine.device} in {machine.precision}: "
+            f"epochs {len(trainer.history) + 1} to {epochs}, of {job.steps} steps of {batch}, at rate {lr}"
+        )
+        for row in trainer.epochs(source, validation, progress):
+            tell(", ".join(f"{name} {value:.4g}" for name, value in row.items()))
+            if machine.rank == 0:
+                _plot(trainer.history, job.out / "losses.png")
+    return job.out / "best.pt"
+
+
+def _model(job: Training, start: Path | None) -> Model:
+    if start is None:
+        return build_model(job.family or "correlation", job.settings)
+    model = load_model(SHIPPED_WEIGHTS if start == Path("shipped") else start, **job.settings).model
+    if job.family not in (None, model.family):
+        raise JnnError(f"{start} is of the {model.family} family: leave out --family {job.family}")
+    return model
+
+
+def _sources(model: Model, data: Data, seed: int, say: Say) -> tuple[Any, Any]:
+    pasted = data.patterns or data.photos
+    if bool(pasted) == bool(data.paths) or (pasted and model.task == "recognizer"):
+        wanted = "--data, or --patterns with --photos" if model.task == "detector" else "--data"
+        raise JnnError(f"the {model.family} family trains on {wanted}: give just that")
+    if pasted:
+        pairs, notes = read_pasted(data.patterns, data.photos, data.positives, data.variety)
+        say_notes(notes, say)
+        return pairs.split()
+    if model.task == "recognizer":
+        classes = read_classes(data.paths, data.images)
+        say_notes(classes.notes, say)
+        _check_known(data.hold_out, classes.samples)
+        for name in data.hold_out:
+            classes.samples.pop(name, None)
+        if len(classes.samples) < 4:
+            raise JnnError("training needs 4 classes or more, since 2 are kept for validation")
+        return classes.split(max(2, len(classes.samples) // 10), seed)
+    boxes = read_annotated(data.paths, data.images)
+    _check_known(data.hold_out, boxes.examples())
+    boxes = boxes.without(data.hold_out)
+    lonely = [f"class {name} is in one photo only; it is never a query" for name in boxes.lonely()]
+    say_notes([*boxes.notes, *lonely], say)
+    return AnnotatedPairs(boxes, data.positives).split()
+
+
+def say_notes(notes: Sequence[str], say: Say) -> None:
+    for note in notes:
+        say(f"Note: {note}")
+
+
+def _check_known(names: Sequence[str], known: Mapping[str, Any]) -> None:
+    for name in names:
+        if name not in known:
+            raise JnnError(f"the data has no class {name!r} to hold out: check its spelling")
+
+
+def _plot(history: History, path: Path) -> None:
+    with plots.figure(path) as (axes,):
+        for name in list(history[0])[1:]:
+            style = "-o" if name in ("training", "validation") else ":"
+            axes.plot([row["epoch"] for row in history], [row[name] for row in history], style, label=name, markersize=3)
+        axes.set(xlabel="epoch", ylabel="loss")
+        axes.legend()
