@@ -90,7 +90,7 @@ class Studio:
         ]
 
     def pick(self, items: list[T]) -> T:
-        return items[self.rng.integers(len(items))]
+        return items[int(self.rng.integers(len(items)))]
 
     def icon(self, ink: Colour) -> Image.Image:
         svg = self.pick(self.icons[self.rng.choice(ICON_SETS, p=(0.15, 0.15, 0.45, 0.25))])

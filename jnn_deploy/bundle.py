@@ -111,6 +111,15 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
     return Bundle(path, manifest)
 
 
+def model_files(given: Path | None) -> list[Path]:
+    """All that running this bundle or checkpoint reads, so that no output is put there."""
+    if given is not None and not is_bundle(given):
+        return [given]
+    bundle = open_bundle(given)
+    origin = [bundle.manifest.checkpoint.path] if bundle.manifest.checkpoint else []
+    return [bundle.path, *(bundle.path.parent / n for n in (*bundle.manifest.files, *origin))]
+
+
 class _Header(msgspec.Struct):
     format: int
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jnn_deploy.detections import Detections
-from jnn_deploy.engines.host import Bound, Handle, Search
+from jnn_deploy.engines.host import Bound, Engine, Handle, Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.files import PathLike
 from jnn_deploy.frames import to_frame
@@ -37,7 +37,7 @@ class Pending:
         return found[0] if self._single else found
 
     def on_device(self) -> Any:
-        """As `wait`, but left on the GPU: float32 [n, 6] of x1, y1, x2, y2, confidence, class_id."""
+        """As `wait`, but on the GPU: float32 [n, 6] of x1, y1, x2, y2, confidence, class_id."""
         found = self._handle.on_device()
         return found[0] if self._single else found
 
@@ -47,7 +47,7 @@ class Detector(Runner):
 
     def __init__(
         self,
-        engine: PathLike | None = None,
+        engine: PathLike | Engine | None = None,
         backend: str = "auto",
         precision: str = "auto",
         device: str = "auto",
@@ -74,14 +74,35 @@ class Detector(Runner):
         self._caches(query)
         return query
 
-    def detect(self, frame: Any, queries: Queries, conf: float | None = None, iou: float | None = None, **options: Any) -> Detections:
+    def detect(
+        self,
+        frame: Any,
+        queries: Queries,
+        conf: float | None = None,
+        iou: float | None = None,
+        **options: Any,
+    ) -> Detections:
         """The boxes in one frame. `options` are those of `submit_batch`."""
         return self.submit(frame, queries, conf, iou, **options).wait()
 
-    def detect_batch(self, frames: Sequence[Any], queries: Queries, conf: float | None = None, iou: float | None = None, **options: Any) -> list[Detections]:
+    def detect_batch(
+        self,
+        frames: Sequence[Any],
+        queries: Queries,
+        conf: float | None = None,
+        iou: float | None = None,
+        **options: Any,
+    ) -> list[Detections]:
         return self.submit_batch(frames, queries, conf, iou, **options).wait()
 
-    def submit(self, frame: Any, queries: Queries, conf: float | None = None, iou: float | None = None, **options: Any) -> Pending:
+    def submit(
+        self,
+        frame: Any,
+        queries: Queries,
+        conf: float | None = None,
+        iou: float | None = None,
+        **options: Any,
+    ) -> Pending:
         """As `detect`, but on a GPU it returns at once."""
         batch = self.submit_batch([frame], queries, conf, iou, **options)
         return Pending(batch._handle, batch._names, single=True)
@@ -126,7 +147,14 @@ class Detector(Runner):
             handle = Handle([np.empty((0, 6), np.float32) for _ in ready])
         return Pending(handle, [query.name for query in sought], single=False)
 
-    def stream(self, sources: Any, queries: Queries, conf: float | None = None, iou: float | None = None, **options: Any) -> "Stream":
+    def stream(
+        self,
+        sources: Any,
+        queries: Queries,
+        conf: float | None = None,
+        iou: float | None = None,
+        **options: Any,
+    ) -> "Stream":
         """A `Result` for each frame of one source or several. See `Stream` for the options."""
         from jnn_deploy.video.stream import Stream
 

@@ -22,7 +22,7 @@ def colour_of(number: int) -> Colour:
     return int(255 * r), int(255 * g), int(255 * b)
 
 
-def draw_box(picture: Image.Image, box: Sequence[float], colour: Colour, label: str = "") -> None:
+def draw_box(picture: Image.Image, box: Any, colour: Colour, label: str = "") -> None:
     draw, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 500))
     draw.rectangle(tuple(box), outline=colour, width=line)
     if label:

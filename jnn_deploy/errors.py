@@ -1,6 +1,7 @@
 """The exceptions that users see, and the check for optional packages."""
 
 import importlib
+import re
 from types import ModuleType
 
 
@@ -27,6 +28,18 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise JnnError(f"{purpose} needs {module} ({error}): {install_hint(extra)}") from error
+
+
+def redacted(text: str) -> str:
+    """Without the passwords of any addresses in it."""
+    text = re.sub(r"\b([a-z][a-z0-9+.-]+:/+[^:/@\s]*):\S*@", r"\1:***@", text)
+    secret = r"\w*(?:pass|pwd|token|key|secret|auth|sig|credential)[\w-]*"
+    return re.sub(rf"(?i)([?&;/_]{secret}=)[^&;\s]+", r"\1***", text) if ":/" in text else text
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def first_line(error: BaseException) -> str:

@@ -43,18 +43,25 @@ def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[Path | None], force: bool
 ) -> None:
     """Refuse, before any work, outputs that cannot be written or would destroy something."""
-    given = [path for path in outputs if path is not None]
-    sources = [path for path in inputs if path is not None and path.exists()]
-    for index, path in enumerate(given):
-        if path.resolve() in [other.resolve() for other in given[:index]]:
+    sources = {_identity(path) for path in inputs if path is not None and os.path.isfile(path)}
+    seen: set[Path] = set()
+    for path in filter(None, outputs):
+        if path.resolve() in seen:
             raise JnnError(f"{path} is given for two outputs: give each its own file")
+        seen.add(path.resolve())
         if path.is_dir():
             raise JnnError(f"{path} is a folder: give a file name for this output")
-        if path.is_file() and any(path.samefile(source) for source in sources):
+        if path.is_file() and _identity(path) in sources:
             raise JnnError(f"{path} is both an input and an output: choose another output path")
         if path.is_file() and not force:
             raise JnnError(f"{path} exists: add --force to replace it, or choose another path")
-        check_folder(path.parent)
+        if not path.exists() or path.is_file():  # a device or a pipe needs no folder
+            check_folder(path.parent)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    about = path.stat()
+    return about.st_dev, about.st_ino
 
 
 def check_folder(folder: Path) -> None:
@@ -69,6 +76,9 @@ def check_folder(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block finishes."""
+    if path.exists() and not path.is_file():  # such as /dev/null, which must stay what it is
+        yield path
+        return
     scratch = scratch_beside(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

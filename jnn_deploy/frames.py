@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import Color, ImageLike, Pixels, check_size, to_pixels
+from jnn_deploy.images import Color, Pixels, check_size, to_pixels
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
 LEGACY_STREAM = 1
@@ -16,7 +16,8 @@ class Frame:
     """A PyAV video frame, with the phone's rotation applied."""
 
     def __init__(self, picture: Any, converter: Any) -> None:
-        self._picture, self._converter, self._bgr = picture, converter, None
+        self._picture, self._converter = picture, converter
+        self._bgr: Pixels | None = None
         self._turns = round(picture.rotation / 90) % 4
         sides = (picture.height, picture.width)
         self.shape = (*(sides[::-1] if self._turns % 2 else sides), 3)
@@ -29,10 +30,18 @@ class Frame:
 
     @property
     def bgr(self) -> Pixels:
-        if self._bgr is None:
-            upright = np.rot90(self._converter(self._picture), self._turns)
-            self._bgr = np.ascontiguousarray(upright)  # type: ignore[assignment]
-        return self._bgr  # type: ignore[return-value]
+        return self.convert() if self._bgr is None else self._bgr
+
+    def convert(self) -> Pixels:
+        self._bgr = np.ascontiguousarray(np.rot90(self._converter(self._picture), self._turns))
+        return self._bgr
+
+
+def reformat(converter: Any, picture: Any, **settings: Any) -> Any:
+    """To RGB of some kind, by the frame's own matrix and range."""
+    return converter.reformat(
+        picture, src_color_range=picture.color_range, dst_color_range="JPEG", **settings
+    )
 
 
 @dataclass(frozen=True)
@@ -58,28 +67,34 @@ class _Array(NamedTuple):
 
 @dataclass(frozen=True)
 class GpuFrame:
-    """Channel c of pixel (x, y) is at pointer + y * strides[0] + x * strides[1] + c * strides[2]."""
+    """Channel c of pixel (x, y) is at `pointer` plus (y, x, c) times `strides`."""
 
     shape: tuple[int, int, int]
     pointer: int
     strides: tuple[int, int, int]  # with c counting red, green, blue
     producers: tuple[int, ...] = ()
     owner: Any = None
+    given: Any = None
     nv12: NV12 | None = None
     chroma: tuple[int, int] = (0, 0)  # the plane's pointer and pitch
 
     @classmethod
     def packed(
-        cls, pointer: int, shape: tuple[int, ...], strides: tuple[int, ...], color: Color, **rest: Any
+        cls,
+        pointer: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        color: Color,
+        **rest: Any,
     ) -> "GpuFrame":
         step = strides[2] if len(shape) == 3 and shape[2] > 1 else 0
         first, step = (pointer + 2 * step, -step) if color == "bgr" else (pointer, step)
         return cls((shape[0], shape[1], 3), first, (strides[0], strides[1], step), **rest)
 
 
-def to_frame(image: "ImageLike | Any", color: Color, stream: int | None) -> Any:
+def to_frame(image: Any, color: Color, stream: int | None) -> Any:
     """Anything that `detect` takes, as an engine takes it. `stream` will read a GPU frame."""
-    if isinstance(image, Frame):
+    if isinstance(image, (Frame, GpuFrame)):
         return image
     if isinstance(image, NV12):
         return _from_nv12(image, stream)
@@ -91,7 +106,7 @@ def to_frame(image: "ImageLike | Any", color: Color, stream: int | None) -> Any:
         raise JnnError(f"expected a GPU array of shape (height, width, 3), got {array.shape}")
     check_size(array.shape[1], array.shape[0])
     producers = (array.producer,) if array.producer else ()
-    return GpuFrame.packed(*array[:3], color, producers=producers, owner=array.owner)
+    return GpuFrame.packed(*array[:3], color, producers=producers, owner=array.owner, given=image)
 
 
 def is_on_gpu(image: Any) -> bool:
@@ -122,7 +137,9 @@ def _from_nv12(frame: NV12, stream: int | None) -> GpuFrame:
     chroma = (below if frame.chroma is None else planes[1].pointer, planes[-1].strides[0])
     producers = tuple(plane.producer for plane in planes if plane.producer)
     strides = (luma.strides[0], 1, 0)
-    return GpuFrame((height, width, 3), luma.pointer, strides, producers, planes, frame, chroma)
+    return GpuFrame(
+        (height, width, 3), luma.pointer, strides, producers, planes, frame, frame, chroma
+    )
 
 
 def _is_dense_row(plane: _Array) -> bool:

@@ -32,7 +32,7 @@ class _Entry(msgspec.Struct):
 class _Index(archive.Header):
     entries: list[_Entry]
     model: str | None = None  # whose vectors these are
-    vectors: dict[str, str] = {}  # a member for each tensor of the cache
+    vectors: dict[str, str] = msgspec.field(default_factory=dict)  # a member for each tensor
 
 
 class Gallery:
@@ -107,7 +107,7 @@ class Gallery:
     def save(self, path: PathLike, recognizer: "Recognizer | None" = None) -> None:
         """With a recognizer, its vectors are kept too, so that it need not encode them again."""
         index = _Index(archive.FORMAT, "gallery", [])
-        pictures, arrays = {}, {}
+        pictures, arrays = dict[str, Any](), {}
         for number, entry in enumerate(self):
             members = {f"{number}/{n}.png": picture for n, picture in enumerate(entry.pictures)}
             conf = None if entry.conf is None else float(entry.conf)
@@ -128,17 +128,22 @@ class Gallery:
         with archive.opened(path, "gallery", _Index) as (index, saved):
             _check_count(total := sum(len(entry.pictures) for entry in index.entries))
             vectors: dict[str, Any] = {
-                name: np.load(io.BytesIO(saved.read(member))) for name, member in index.vectors.items()
+                name: np.load(io.BytesIO(saved.read(member)))
+                for name, member in index.vectors.items()
             }
             if any(np.shape(x)[:1] != (total,) for x in vectors.values()):
                 raise ValueError("its vectors and its pictures differ in number")
             for entry in index.entries:
-                decoded = [decode_image(io.BytesIO(saved.read(n)), str(path)) for n in entry.pictures]
+                decoded = [
+                    decode_image(io.BytesIO(saved.read(n)), str(path)) for n in entry.pictures
+                ]
                 query = Query(entry.name, tuple(map(to_picture, decoded)), entry.conf)
                 rows = range(gallery._examples, gallery._examples + len(decoded))
                 gallery.add(query)
                 if vectors:
-                    gallery._saved[query] = [{n: x[r : r + 1] for n, x in vectors.items()} for r in rows]
+                    gallery._saved[query] = [
+                        {n: x[r : r + 1] for n, x in vectors.items()} for r in rows
+                    ]
         gallery._saved_model = index.model
         return gallery
 

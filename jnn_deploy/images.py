@@ -73,7 +73,9 @@ def _image_file(path: PathLike) -> Path:
     file = existing_file(path, "an image")
     with file.open("rb") as stream:  # phones also hand these over under the name .jpg
         if stream.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-            require("pillow_heif", "heic", f"Reading the HEIC picture {file}").register_heif_opener()
+            require(
+                "pillow_heif", "heic", f"Reading the HEIC picture {file}"
+            ).register_heif_opener()
     return file
 
 

@@ -27,5 +27,7 @@ def cpu_features() -> tuple[str, ...]:
 def default_threads() -> int:
     """One for each core that this process may use. On the smallest machines hyperthreads count."""
     process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    allowed = (
+        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    )
     return min(allowed or 1, max(2, psutil.cpu_count(logical=False) or 1))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from jnn_deploy.frames import reformat
 from jnn_deploy.images import Color, Pixels
 from jnn_deploy.manifest import ImageInput
 
@@ -78,7 +79,8 @@ class QuickScaler:
     def prepare_decoded(self, frame: Any) -> Pixels:
         """Straight from a decoder's frame, with no conversion at full size."""
         at = place(frame.width, frame.height, self._spec)
-        planes = self._scaler.reformat(frame, at.width, at.height, "gbrp", interpolation=self._flags)
+        size = {"width": at.width, "height": at.height}
+        planes = reformat(self._scaler, frame, **size, format="gbrp", interpolation=self._flags)
         return _framed(planes.to_ndarray().astype(np.uint8, copy=False), at, self._spec)
 
 

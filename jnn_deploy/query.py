@@ -93,7 +93,9 @@ def listed(queries: Any) -> tuple[Query, ...]:
     given = tuple(queries) if isinstance(queries, (list, tuple)) else (queries,)
     for query in given:
         if not isinstance(query, Query):
-            raise JnnError(f"expected a Query, got {type(query).__name__}: pass it to encode() first")
+            raise JnnError(
+                f"expected a Query, got {type(query).__name__}: pass it to encode() first"
+            )
     return given
 
 

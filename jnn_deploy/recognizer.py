@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn_deploy.engines.host import Bound, Cache
+from jnn_deploy.engines.host import Bound, Cache, Engine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.files import PathLike
 from jnn_deploy.gallery import Gallery
@@ -35,7 +35,7 @@ class Recognizer(Runner):
 
     def __init__(
         self,
-        engine: PathLike,
+        engine: PathLike | Engine,
         backend: str = "auto",
         precision: str = "auto",
         device: str = "auto",
@@ -82,12 +82,16 @@ class Recognizer(Runner):
         scores, matches = self._score(image, binding, color), []
         for index in np.argsort(-scores, kind="stable")[:top]:
             entry, score = binding.entries[index], float(scores[index])
-            matches.append(Match(entry.name, score, score >= (least if entry.conf is None else entry.conf)))
+            matches.append(
+                Match(entry.name, score, score >= (least if entry.conf is None else entry.conf))
+            )
         return matches
 
     def caches(self, gallery: Gallery) -> list[list[Cache]]:
         """Each entry's: from the gallery's file if this model made them, and else encoded."""
-        return [gallery.saved_caches(entry, self.identity) or self._caches(entry) for entry in gallery]
+        return [
+            gallery.saved_caches(entry, self.identity) or self._caches(entry) for entry in gallery
+        ]
 
     def close(self) -> None:
         super().close()

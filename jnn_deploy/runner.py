@@ -17,13 +17,16 @@ class Runner:
     def __init__(
         self,
         task: str,
-        engine: PathLike | None,
+        engine: PathLike | Engine | None,
         backend: str,
         precision: str,
         device: str,
         threads: int | None,
     ) -> None:
-        opened = open_engine(engine, backend, device, precision, threads, task)
+        if isinstance(engine, Engine):
+            opened = engine
+        else:
+            opened = open_engine(engine, backend, device, precision, threads, task)
         self._engine: Engine | None = opened
         self.manifest, self._lock = opened.manifest, threading.RLock()
         self._encoded: weakref.WeakKeyDictionary[Query, list[Cache]] = weakref.WeakKeyDictionary()

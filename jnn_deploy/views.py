@@ -33,7 +33,9 @@ class View:
         zoom = np.array([(right - left) / self.at.width, (bottom - top) / self.at.height])
         origin = (left, top) - zoom * (self.at.left, self.at.top)
         clamp = np.reshape(self.region, (2, 2)) - [[0], [1]]
-        return np.float32([zoom * stride, origin, *clamp, *np.reshape(self.owned, (2, 2))])
+        return np.array(
+            [zoom * stride, origin, *clamp, *np.reshape(self.owned, (2, 2))], np.float32
+        )
 
 
 class _Span(NamedTuple):

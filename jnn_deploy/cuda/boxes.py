@@ -55,7 +55,9 @@ class Boxes:
         views, examples, anchor_count, _, rows, columns = head.shape
         first, self._order = self._order, self._order + math.prod(head.shape) // 5
         if self._order > 1 << 32:
-            raise JnnError("that is over 2^32 cells in one call: use fewer frames, tiles or queries")
+            raise JnnError(
+                "that is over 2^32 cells in one call: use fewer frames, tiles or queries"
+            )
         arrays = [x.pointer for x in (head, anchors, owners, mappings)]
         pointers = [*arrays, control + 4, self._boxes.pointer, control + self._counts_at]
         sizes = [anchor_count, rows, columns, self._a_frame, self._capacity]
@@ -66,10 +68,14 @@ class Boxes:
         """After every head is decoded. `results` gets the header, then the rows."""
         boxes, kept, counts = self._boxes.pointer, self._kept.pointer, control + self._counts_at
         grid, self._order = (self._segments, 1, 1), 0
-        self._launch("suppress", grid, [boxes, self._spill.pointer, counts, kept, control], [self._capacity])
+        self._launch(
+            "suppress", grid, [boxes, self._spill.pointer, counts, kept, control], [self._capacity]
+        )
         pointers = [boxes, counts, kept, results, results + self.header_bytes]
         self._launch("merge", grid, pointers, [self._a_frame, self._capacity])
 
-    def _launch(self, kernel: str, grid: Any, pointers: list[int], sizes: list[int], *rest: Any) -> None:
+    def _launch(
+        self, kernel: str, grid: Any, pointers: list[int], sizes: list[int], *rest: Any
+    ) -> None:
         args = [*map(np.uint64, pointers), *map(np.int32, sizes), *rest]
         self._gpu.launch(self._stream, kernel, grid, _BLOCK, args)

@@ -34,7 +34,9 @@ class Device(Protocol):
     def copy(self, stream: int, target: int, source: int, size: int) -> None:
         """Between any two pointers, on the host or the device."""
 
-    def launch(self, stream: int, kernel: str, grid: Dim3, block: Dim3, args: Sequence[Any]) -> None:
+    def launch(
+        self, stream: int, kernel: str, grid: Dim3, block: Dim3, args: Sequence[Any]
+    ) -> None:
         """`args` are NumPy scalars of the kernel's parameter types."""
 
     def record(self, stream: int) -> Any:

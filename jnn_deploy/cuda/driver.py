@@ -47,7 +47,11 @@ class CudaDevice:
         try:
             _call(driver.cuInit, 0)
         except (RuntimeError, DeviceError) as error:
-            cause = first_line(error).partition(":")[0] if isinstance(error, DeviceError) else "no driver"
+            cause = (
+                first_line(error).partition(":")[0]
+                if isinstance(error, DeviceError)
+                else "no driver"
+            )
             raise JnnError(f"no NVIDIA GPU was found ({cause})") from error
         count = _call(driver.cuDeviceGetCount)
         # A PyCUDA program's memory lives in a context of its own, so the current one comes first.
@@ -62,9 +66,8 @@ class CudaDevice:
         self.name = _call(driver.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
         part = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{}".format
         major, minor = (getattr(driver.CUdevice_attribute, part(n)) for n in ("MAJOR", "MINOR"))
-        self.capability = tuple[int, int](
-            _call(driver.cuDeviceGetAttribute, n, device) for n in (major, minor)
-        )
+        major, minor = (_call(driver.cuDeviceGetAttribute, n, device) for n in (major, minor))
+        self.capability = (major, minor)
         self._streams: list[_Owned] = []
         self._module: _Owned | None = None
         self._kernels: dict[str, Any] = {}
@@ -96,7 +99,9 @@ class CudaDevice:
         if size:
             _call(driver.cuMemcpyAsync, target, source, size, stream)
 
-    def launch(self, stream: int, kernel: str, grid: Dim3, block: Dim3, args: Sequence[Any]) -> None:
+    def launch(
+        self, stream: int, kernel: str, grid: Dim3, block: Dim3, args: Sequence[Any]
+    ) -> None:
         values = [np.array(arg) for arg in args]
         pointers = np.array([value.ctypes.data for value in values], np.uint64)
         function = self._kernel(kernel)
@@ -121,7 +126,9 @@ class CudaDevice:
         except BaseException:
             driver.cuStreamEndCapture(stream)
             raise
-        graph = _Owned(self._context, driver.cuGraphDestroy, _call(driver.cuStreamEndCapture, stream))
+        graph = _Owned(
+            self._context, driver.cuGraphDestroy, _call(driver.cuStreamEndCapture, stream)
+        )
         built = _call(driver.cuGraphInstantiate, graph.handle, 0)
         ready = _Owned(self._context, driver.cuGraphExecDestroy, built)
         return lambda: _call(driver.cuGraphLaunch, ready.handle, stream)
@@ -131,5 +138,7 @@ class CudaDevice:
             module = _call(driver.cuModuleLoadData, compile_kernels(self.capability))
             self._module = _Owned(self._context, driver.cuModuleUnload, module)
         if name not in self._kernels:
-            self._kernels[name] = _call(driver.cuModuleGetFunction, self._module.handle, name.encode())
+            self._kernels[name] = _call(
+                driver.cuModuleGetFunction, self._module.handle, name.encode()
+            )
         return self._kernels[name]

@@ -16,7 +16,7 @@ from jnn_deploy.engines.host import Bound, Engine, Handle, Search
 from jnn_deploy.frames import LEGACY_STREAM, Frame, GpuFrame
 from jnn_deploy.postprocess import Floats, Rows, check_candidates
 
-MAX_STEPS = 8
+MAX_STEPS = 16
 
 
 class CudaEngine(Engine):
@@ -63,7 +63,13 @@ class CudaEngine(Engine):
                 self._steps.popitem()[1].close()
 
     def _step(self, frames: Sequence[Any], bound: Bound, search: Search) -> Step:
-        key = tuple(frame.shape for frame in frames), search.roi, search.tile, search.exclusive, bound
+        key = (
+            tuple(frame.shape for frame in frames),
+            search.roi,
+            search.tile,
+            search.exclusive,
+            bound,
+        )
         if key not in self._steps:
             views = self._views(frames, search)
             if len(self._steps) >= MAX_STEPS:
@@ -81,15 +87,22 @@ class CudaEngine(Engine):
 
     def _run(self, role: str, feeds: dict[str, Any]) -> list[Floats]:
         graph, stride = self.manifest.graphs[role], self.manifest.stride
-        arrays = {n: x if isinstance(x, DeviceArray) else self._resident(x) for n, x in feeds.items()}
+        arrays = {
+            n: x if isinstance(x, DeviceArray) else self._resident(x) for n, x in feeds.items()
+        }
         sizes = {
             axis: size
             for tensor in graph.inputs
             for axis, size in zip(tensor.shape, arrays[tensor.name].shape, strict=True)
             if isinstance(axis, str)
         }
-        sizes |= {"rows": sizes.get("height", 0) // stride, "columns": sizes.get("width", 0) // stride}
-        outputs = {t.name: DeviceArray.empty(self.gpu, t.sized(sizes), t.dtype) for t in graph.outputs}
+        sizes |= {
+            "rows": sizes.get("height", 0) // stride,
+            "columns": sizes.get("width", 0) // stride,
+        }
+        outputs = {
+            t.name: DeviceArray.empty(self.gpu, t.sized(sizes), t.dtype) for t in graph.outputs
+        }
         if role not in self._launchers:
             self._launchers[role] = self.backend.launcher(role)
         self._launchers[role](arrays | outputs)
@@ -166,4 +179,6 @@ class _Pending(Handle):
 
     def _rows_of(self, slot: Slot) -> DeviceArray:
         counts, results = self._counts(slot), slot.results
-        return DeviceArray(results.pointer + 8 * len(counts), (sum(counts), 6), np.dtype("f4"), results)
+        return DeviceArray(
+            results.pointer + 8 * len(counts), (sum(counts), 6), np.dtype("f4"), results
+        )

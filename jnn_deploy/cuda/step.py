@@ -24,7 +24,9 @@ class Slot:
         gpu = self._gpu = backend.gpu
         layout = np.dtype([("sources", SOURCE, (frames,)), ("boxes", boxes.control)])
         self.control = gpu.pinned(layout.itemsize).view(layout)
-        self.results = DeviceArray.empty(gpu, (boxes.header_bytes + boxes.most_rows * ROW_BYTES,), "u1")
+        self.results = DeviceArray.empty(
+            gpu, (boxes.header_bytes + boxes.most_rows * ROW_BYTES,), "u1"
+        )
         self.early = gpu.pinned(min(self.results.nbytes, frames * (8 + _EARLY_ROWS * ROW_BYTES)))
         self.work: Work | None = None
         self.runs = 0
@@ -58,7 +60,9 @@ class Step:
             for group in batches(views, backend.max_batch)
         ]
         self._owners = [DeviceArray.upload(gpu, stream, chunk.owners) for chunk in bound.chunks]
-        self._scratch = DeviceArray.empty(gpu, (max(r.scratch_bytes for r, _ in self._groups),), "u1")
+        self._scratch = DeviceArray.empty(
+            gpu, (max(r.scratch_bytes for r, _ in self._groups),), "u1"
+        )
         # Runs follow each other on one stream, so those of one shape share their buffers.
         self._buffers: dict[tuple[int, ...], DeviceArray] = {}
         self._launchers: dict[tuple[Any, int], Launcher] = {}

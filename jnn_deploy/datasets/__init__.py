@@ -10,7 +10,9 @@ from jnn_deploy.errors import JnnError
 
 
 def has_boxes(path: Path) -> bool:
-    return bool(annotation_files(path)) if path.is_dir() else path.suffix.lower() in (".json", ".txt")
+    return (
+        bool(annotation_files(path)) if path.is_dir() else path.suffix.lower() in (".json", ".txt")
+    )
 
 
 def read_annotated(paths: Sequence[Path], images: Path | None = None) -> Annotated:

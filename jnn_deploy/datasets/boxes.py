@@ -48,7 +48,9 @@ class Annotated:
 
     def only(self, names: Collection[str]) -> "Annotated":
         """The same photos with these classes' boxes alone."""
-        photos = [replace(p, things=tuple(t for t in p.things if t.name in names)) for p in self.photos]
+        photos = [
+            replace(p, things=tuple(t for t in p.things if t.name in names)) for p in self.photos
+        ]
         return replace(self, photos=photos)
 
     def without(self, names: Collection[str]) -> "Annotated":
@@ -58,7 +60,9 @@ class Annotated:
 
     def lonely(self) -> list[str]:
         """Classes that are in one photo only, and so cannot be both query and target."""
-        photos = Counter(n for p in self.photos for n in {t.name for t in p.things if not t.ignored})
+        photos = Counter(
+            n for p in self.photos for n in {t.name for t in p.things if not t.ignored}
+        )
         return sorted(name for name, count in photos.items() if count == 1)
 
 
@@ -91,5 +95,7 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
         sound.append(Photo(photo.path, size, tuple(things)))
     if not any(photo.things for photo in sound):
         cause = f" ({notes[0]})" if notes else ""
-        raise JnnError(f"{source} has no usable box{cause}: check it, or give the photos with --images")
+        raise JnnError(
+            f"{source} has no usable box{cause}: check it, or give the photos with --images"
+        )
     return Annotated(sound, notes)

@@ -37,7 +37,9 @@ class Sample(NamedTuple):
         try:
             return _archive(self.path, os.getpid()).read(self.member)
         except (zipfile.BadZipFile, zlib.error, KeyError, RuntimeError) as error:
-            raise JnnError(f"{self.path} is damaged ({first_line(error)}): copy it again") from error
+            raise JnnError(
+                f"{self.path} is damaged ({first_line(error)}): copy it again"
+            ) from error
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ def read_coco(path: Path, images: Path | None = None) -> Annotated:
             things[str(each.image_id)].append(Thing(name, (x, y, x + w, y + h), bool(each.iscrowd)))
     folder = images or _photo_folder(path, listed)
     photos = [
-        Photo(folder / _relative(image), _size(image), tuple(things[str(image.id)])) for image in listed
+        Photo(folder / _relative(image), _size(image), tuple(things[str(image.id)]))
+        for image in listed
     ]
     return checked(photos, notes, path)
 

@@ -16,15 +16,20 @@ def annotation_files(folder: Path) -> list[Path]:
 
 
 def read_voc(path: Path, images: Path | None = None) -> Annotated:
-    """From the data set's folder, a folder of XML files, or a list such as ImageSets/Main/val.txt."""
+    """From the data set's folder, a folder of XML, or a list such as ImageSets/Main/val.txt."""
     if path.is_dir():
-        root, files = path.absolute().parent if path.name == "Annotations" else path, annotation_files(path)
+        root, files = (
+            path.absolute().parent if path.name == "Annotations" else path,
+            annotation_files(path),
+        )
     else:
         above = path.absolute().parents
         root = next((p for p in above if (p / "Annotations").is_dir()), above[0])
         stems = [line.strip() for line in read_text(path, "a list of image ids").splitlines()]
         files = [root / "Annotations" / f"{stem}.xml" for stem in dict.fromkeys(stems) if stem]
-    folder = images or next((root / n for n in ("JPEGImages", "images") if (root / n).is_dir()), root)
+    folder = images or next(
+        (root / n for n in ("JPEGImages", "images") if (root / n).is_dir()), root
+    )
     by_stem = {image.stem: image for image in list_images(folder)}
     photos, notes = [], list[str]()
     for file in files:

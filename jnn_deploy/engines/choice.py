@@ -51,7 +51,10 @@ def open_engine(
 
 
 def _check_choices(backend: str, device: str, precision: str, threads: int | None) -> None:
-    for what, value, known in (("backend", backend, BACKENDS), ("precision", precision, PRECISIONS)):
+    for what, value, known in (
+        ("backend", backend, BACKENDS),
+        ("precision", precision, PRECISIONS),
+    ):
         if value != "auto" and value not in known:
             raise JnnError(f"there is no {what} {value!r}: choose from auto, {', '.join(known)}")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
@@ -113,7 +116,9 @@ def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
     except JnnError as error:
         if needed and bundle:
             onnx = bundle.path.with_name(bundle.manifest.graphs["frame"].file)
-            raise JnnError(f"TensorRT needs a GPU, and {error}. On a CPU, use --engine {onnx}") from error
+            raise JnnError(
+                f"TensorRT needs a GPU, and {error}. On a CPU, use --engine {onnx}"
+            ) from error
         if device != "auto":
             raise JnnError(f"{error}. For the CPU, use --device cpu") from error
         return None

@@ -75,9 +75,16 @@ class Engine:
 
     def __str__(self) -> str:
         backend = self.backend
-        where = f"{backend.threads} threads" if isinstance(backend, CpuBackend) else backend.gpu.name
+        where = (
+            f"{backend.threads} threads" if isinstance(backend, CpuBackend) else backend.gpu.name
+        )
         parts = f"{backend.name} {backend.version}", f"{self.device} ({where})", self.precision
         return ", ".join(filter(None, (*parts, backend.note)))
+
+    @property
+    def needs_pixels(self) -> bool:
+        """Whether video frames are converted at full size, and not while they are scaled."""
+        return self.precision == "fp32" or self.stream is not None
 
     def run(self, role: str, known: Mapping[str, Any]) -> dict[str, Floats]:
         """One graph's outputs by name. `known` holds its inputs, on the host or resident."""
@@ -98,7 +105,9 @@ class Engine:
 
     def check_room(self, examples: int) -> None:
         if examples > (most := MAX_CACHE_BYTES // self.manifest.cache_bytes):
-            raise JnnError(f"this model takes at most {most:,} examples at a time, not {examples:,}")
+            raise JnnError(
+                f"this model takes at most {most:,} examples at a time, not {examples:,}"
+            )
 
     def bind(self, queries: Sequence[Sequence[Cache]]) -> Bound:
         """Stack the caches of each query's examples, and keep them where the engine runs."""
@@ -127,7 +136,9 @@ class Engine:
                     rows = postprocess.decode(head, tensors["anchors"], mapping, conf, owners)
                     found[view.frame].append(rows)
         with self._timed("boxes"):
-            return Handle([postprocess.select(rows, search.iou, search.exclusive) for rows in found])
+            return Handle(
+                [postprocess.select(rows, search.iou, search.exclusive) for rows in found]
+            )
 
     def forward(self, frames: Pixels, bound: Bound) -> Floats:
         """Prepared frames against every bound example: heads [B, Q, ...], or scores [B, Q]."""
@@ -136,7 +147,9 @@ class Engine:
         with self._timed("network"):
             if last == "match":
                 known = self.run("frame", known)
-            parts = [x for chunk in bound.chunks for x in self.run(last, known | chunk.tensors).values()]
+            parts = [
+                x for chunk in bound.chunks for x in self.run(last, known | chunk.tensors).values()
+            ]
         return np.concatenate(parts, 1)
 
     def scores(self, frame: Image.Image, examples: Sequence[Image.Image]) -> Floats:
@@ -173,7 +186,9 @@ class Engine:
                 return self._local.scaler.prepare_decoded(frame.decoded)[None]
             frame, color = frame.bgr, "bgr"
         part = frame[top:bottom, left:right]
-        return (self._local.scaler.prepare(part, color) if quick else prepare(part, spec, color))[None]
+        return (self._local.scaler.prepare(part, color) if quick else prepare(part, spec, color))[
+            None
+        ]
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -20,7 +20,9 @@ _WINOGRAD_VERSION = 1  # raise it with any change to the rewrite, to retire cach
 class OnnxRuntime(CpuBackend):
     name = "onnxruntime"
 
-    def __init__(self, bundle: Bundle, precision: str, threads: int, winograd: bool = False) -> None:
+    def __init__(
+        self, bundle: Bundle, precision: str, threads: int, winograd: bool = False
+    ) -> None:
         self._ort, self._bundle, self._winograd = import_onnxruntime(), bundle, winograd
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
         self.version, self.note = self._ort.__version__, "Winograd" if winograd else ""
@@ -60,7 +62,11 @@ class OnnxRuntimeCuda(GpuBackend):
         if precision not in ("fp32", "fp16"):
             raise JnnError(f"ONNX Runtime has no {precision} on a GPU: use TensorRT, or fp32")
         self._ort = import_onnxruntime()
-        self.manifest, self.precision, self.version = bundle.manifest, precision, self._ort.__version__
+        self.manifest, self.precision, self.version = (
+            bundle.manifest,
+            precision,
+            self._ort.__version__,
+        )
         self.gpu, self.stream, self.max_queries = gpu, gpu.stream(), self.manifest.queries_a_run
         with suppress(AttributeError):  # before 1.21 it finds only the system's libraries
             self._ort.preload_dlls()
@@ -114,7 +120,9 @@ def _options(ort: Any) -> Any:
 
 
 def _winograd_file(bundle: Bundle, role: str) -> Path:
-    path = files.cache_path("winograd", _WINOGRAD_VERSION, bundle.identity("fp32"), role).with_suffix(".onnx")
+    path = files.cache_path(
+        "winograd", _WINOGRAD_VERSION, bundle.identity("fp32"), role
+    ).with_suffix(".onnx")
     if not (path.exists() and path.with_suffix(".weights").exists()):
         from jnn_deploy.optimize.winograd import write_winograd
 

@@ -25,14 +25,16 @@ class OpenVino(CpuBackend):
         api = import_openvino()
         self._core, self._bundle, self.version = api.Core(), bundle, api.__version__.split("-")[0]
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
+        self._floats = precision
+        if precision == "int8":  # for the layers that are not quantised
+            self._floats = "bf16" if "bf16" in precisions() else "fp32"
         self._compiled: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
         for role in self.manifest.roles:
             bundle.graph_file(role, precision)
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
-        core = import_openvino().Core()
-        if precision in ("bf16", "fp16") and not _has(core, precision):
+        if precision not in precisions():
             raise JnnError(f"this CPU has no {precision} arithmetic")
         return [{}]
 
@@ -48,12 +50,11 @@ class OpenVino(CpuBackend):
         return list(self._compiled[key][0].infer(dict(feeds), share_inputs=True).to_tuple())
 
     def _compile(self, role: str, feeds: Mapping[str, Any]) -> Any:
-        floats = self.precision
-        if floats == "int8":  # for the layers that are not quantised
-            floats = "bf16" if _has(self._core, "bf16") else "fp32"
         config = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32" if role == "query" else floats.replace("fp", "f"),
+            "INFERENCE_PRECISION_HINT": "f32"
+            if role == "query"
+            else self._floats.replace("fp", "f"),
             "INFERENCE_NUM_THREADS": self.threads,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
@@ -61,7 +62,9 @@ class OpenVino(CpuBackend):
         }
         shapes = {name: list(x.shape) for name, x in feeds.items()}
         network = self._bundle.identity(self.precision), role, shapes
-        path = files.cache_path("openvino", self.version, cpu_name(), cpu_features(), network, config)
+        path = files.cache_path(
+            "openvino", self.version, cpu_name(), cpu_features(), network, config
+        )
         with suppress(OSError, RuntimeError):
             return self._core.import_model(path.read_bytes(), "CPU", config)
         model = self._core.read_model(self._bundle.graph_file(role, self.precision))
@@ -71,8 +74,7 @@ class OpenVino(CpuBackend):
         return compiled
 
 
-def _has(core: Any, precision: str) -> bool:
-    """In hardware. Asked for a type that the CPU lacks, OpenVINO emulates it or takes FP32."""
-    if precision == "bf16":
-        return bool(core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16")
-    return "FP16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+def precisions() -> list[str]:
+    """Those in hardware. Asked for one that the CPU lacks, OpenVINO emulates it or takes FP32."""
+    listed = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return ["fp32", "int8", *(name.lower() for name in ("BF16", "FP16") if name in listed)]

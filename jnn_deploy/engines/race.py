@@ -24,10 +24,18 @@ Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further
 def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> Engine:
     names = [name for name in names if BACKENDS[name].cpu]
     exported = bundle.manifest.precision
-    wanted = [precision] if precision != "auto" else ["bf16", "fp32"] if exported == "fp16" else [exported]
+    wanted: list[str] = (
+        [precision]
+        if precision != "auto"
+        else ["bf16", "fp32"]
+        if exported == "fp16"
+        else [exported]
+    )
     installed = [(name, _installation(BACKENDS[name].package)) for name in names]
     networks = [bundle.identity(each) for each in wanted]
-    memo = files.cache_path("choice", networks, wanted, threads, installed, cpu_name(), cpu_features())
+    memo = files.cache_path(
+        "choice", networks, wanted, threads, installed, cpu_name(), cpu_features()
+    )
 
     def start(entrant: Entrant) -> Engine:
         name, chosen, form = entrant

@@ -28,7 +28,7 @@ class TensorRtBackend(GpuBackend):
         self.gpu, self.stream = gpu, gpu.stream()
         self.max_batch, self.max_queries = plans["frame"].max_batch, plans["frame"].max_queries
         self._runtime = self._trt.api.Runtime(self._trt.logger)
-        self._engines, self._configs, self._jit_files = {}, {}, {}
+        self._engines, self._configs, self._jit_files = {}, {}, dict[Any, Any]()
         for role, plan in plans.items():
             engine = self._runtime.deserialize_cuda_engine(bundle.file(plan.file).read_bytes())
             if engine is None:
@@ -104,7 +104,8 @@ def _fitting_plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorR
     for plan in present:
         if plan not in plans.values():
             problem = (
-                f"{plan.file} is {plan.precision} for {plan.gpu} with {plan.runtime} {plan.version}, "
+                f"{plan.file} is {plan.precision} for {plan.gpu} with {plan.runtime} "
+                f"{plan.version}, "
                 f"not {precision} for {gpu.name} with {trt.runtime} {trt.version}"
             )
     raise NoPlanError(f"{problem}: run {_build_command(bundle, precision)}")

@@ -22,7 +22,9 @@ class _Torch(Backend):
 
     def _load(self, model: Model, precision: str, device: torch.device) -> None:
         if precision not in DTYPES:
-            raise JnnError(f"torch does not run {precision}: export with --{precision} and run that")
+            raise JnnError(
+                f"torch does not run {precision}: export with --{precision} and run that"
+            )
         stages = model.split()
         self.manifest = describe_graphs(model, stages, "model")
         self.precision, self.version = precision, torch.__version__
@@ -36,7 +38,9 @@ class _Torch(Backend):
     def _call(self, role: str, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         dtype = DTYPES[self.precision]
         with torch.inference_mode():
-            return self._graphs[role](*(x.to(dtype) if x.is_floating_point() else x for x in inputs))
+            return self._graphs[role](
+                *(x.to(dtype) if x.is_floating_point() else x for x in inputs)
+            )
 
 
 class Torch(_Torch, CpuBackend):

@@ -134,7 +134,9 @@ def _precision(run: Any, names: list[str]) -> Precision:
         for n in present
     }
     table = table[:, :, present]
-    return Precision(float(table[0].mean()), float(table.mean()), by_class, table[0].mean(1).tolist())
+    return Precision(
+        float(table[0].mean()), float(table.mean()), by_class, table[0].mean(1).tolist()
+    )
 
 
 def _outcomes(
@@ -146,12 +148,18 @@ def _outcomes(
 
     hits, alarms, known = list[Outcome](), list[Outcome](), list[Outcome]()
     for pair in filter(None, matched):
-        for n, match, ignored in zip(pair["dtIds"], pair["dtMatches"][0], pair["dtIgnore"][0], strict=True):
+        for n, match, ignored in zip(
+            pair["dtIds"], pair["dtMatches"][0], pair["dtIgnore"][0], strict=True
+        ):
             if not ignored:
                 (hits if match else alarms).append(outcome(guesses[n - 1], guesses[n - 1]["score"]))
-        for n, match, ignored in zip(pair["gtIds"], pair["gtMatches"][0], pair["gtIgnore"], strict=True):
+        for n, match, ignored in zip(
+            pair["gtIds"], pair["gtMatches"][0], pair["gtIgnore"], strict=True
+        ):
             if not ignored:
-                known.append(outcome(truths[n - 1], guesses[int(match) - 1]["score"] if match else 0))
+                known.append(
+                    outcome(truths[n - 1], guesses[int(match) - 1]["score"] if match else 0)
+                )
     for outcomes in (hits, alarms, known):
         outcomes.sort(key=lambda each: -each.score)
     return hits, alarms, known

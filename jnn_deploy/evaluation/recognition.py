@@ -1,7 +1,7 @@
 """A recognizer's one-shot accuracy, and the JNN paper's measures on pairs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -73,12 +73,24 @@ def read_runs(path: Path) -> tuple[list[Episode], Classes] | None:
         try:
             samples = [files[PurePosixPath(name)] for name in lines]
         except KeyError as error:
-            raise JnnError(f"{path} lacks {error.args[0]}, which {place} names: copy it again") from error
+            raise JnnError(
+                f"{path} lacks {error.args[0]}, which {place} names: copy it again"
+            ) from error
         examples = tuple(samples[1::2])
         for answer, (image, example) in enumerate(zip(samples[::2], examples, strict=False)):
             episodes.append(Episode(image, examples, answer))
             classes[f"{place.parent}/{answer}"] = [image, example]
     return (episodes, Classes(classes)) if episodes else None
+
+
+def evaluate(
+    recognizer: Recognizer, tests: Mapping[str, Sequence[Episode]]
+) -> tuple[dict[str, Accuracy], PairMeasures]:
+    """The accuracy on each set of episodes, and the pair measures on the first."""
+    scores = {name: run_episodes(recognizer, episodes) for name, episodes in tests.items()}
+    first = next(iter(tests))
+    accuracies = {name: accuracy(tests[name], scores[name]) for name in tests}
+    return accuracies, pair_measures(tests[first], scores[first])
 
 
 def run_episodes(recognizer: Recognizer, episodes: Sequence[Episode]) -> list[NDArray[Any]]:
@@ -103,7 +115,9 @@ def accuracy(episodes: Sequence[Episode], scores: Sequence[NDArray[Any]]) -> Acc
 def pair_measures(episodes: Sequence[Episode], scores: Sequence[NDArray[Any]]) -> PairMeasures:
     """On as many pairs of one class as of two: each episode gives one of each."""
     same, different = (
-        np.sort([row[(e.answer + step) % len(row)] for e, row in zip(episodes, scores, strict=True)])
+        np.sort(
+            [row[(e.answer + step) % len(row)] for e, row in zip(episodes, scores, strict=True)]
+        )
         for step in (0, 1)
     )
 

@@ -35,7 +35,9 @@ def detection_table(results: Mapping[str, Scores]) -> Table:
             "  precision, recall": f"{best['precision']:.2f}, {best['recall']:.2f}",
             "  false alarms a pair": f"{best['false_alarms_a_pair']:.3f}",
         }
-        rows |= {f"AP50, AP: {n}": "{ap50:.1f}, {ap:.1f}".format(**x) for n, x in every.by_class.items()}
+        rows |= {
+            f"AP50, AP: {n}": "{ap50:.1f}, {ap:.1f}".format(**x) for n, x in every.by_class.items()
+        }
         for name, value in rows.items():
             table.setdefault(name, []).append(value)
     return table
@@ -65,7 +67,7 @@ def write_detection(results: Mapping[str, Scores], trial: Trial, folder: Path) -
 
 
 def outcome_sheet(scores: Scores, trial: Trial, threshold: float) -> Image.Image:
-    """A row each of hits, misses and false alarms, spread over their scores, with the query inset."""
+    """A row each of hits, misses and false alarms, spread over their scores."""
     kinds = (
         ("hit", drawing.GREEN, [o for o in scores.hits if o.score > threshold]),
         ("miss", (255, 190, 0), [o for o in scores.truths if o.score <= threshold]),
@@ -83,9 +85,13 @@ def outcome_sheet(scores: Scores, trial: Trial, threshold: float) -> Image.Image
 def _tile(outcome: Outcome, trial: Trial, colour: drawing.Colour) -> Image.Image:
     picture = to_picture(trial.scenes[outcome.scene].image)
     zoom = 400 / max(picture.size)
-    picture = picture.resize((max(1, int(picture.width * zoom)), max(1, int(picture.height * zoom))))
+    picture = picture.resize(
+        (max(1, int(picture.width * zoom)), max(1, int(picture.height * zoom)))
+    )
     for inset in range(2):
-        drawing.draw_box(picture, np.multiply(outcome.box, zoom) + np.multiply((-2, -2, 2, 2), inset), colour)
+        drawing.draw_box(
+            picture, np.multiply(outcome.box, zoom) + np.multiply((-2, -2, 2, 2), inset), colour
+        )
     tile = drawing.fitted(picture, 400, (238, 238, 238))
     tile.paste(drawing.fitted(trial.queries[outcome.query].pictures[0], 96, drawing.GREY))
     return tile

@@ -31,7 +31,9 @@ class Trial:
     def with_wrong_queries(self) -> "Trial":
         """Each class gets the next one's pictures. A model that ignores its query loses nothing."""
         others = [*self.queries[1:], self.queries[0]]
-        queries = [Query(q.name, other.pictures) for q, other in zip(self.queries, others, strict=True)]
+        queries = [
+            Query(q.name, other.pictures) for q, other in zip(self.queries, others, strict=True)
+        ]
         return replace(self, queries=queries)
 
 
@@ -81,5 +83,10 @@ def from_pasting(
             trial.queries.extend(Query(names[label], (query,)) for label, query in labelled)
         for image, boxes, labels in pairs.scenes[: scenes - len(trial.scenes)]:
             inside = boxes.clip(0, size * 2).tolist()
-            trial.scenes.append(Scene(image, [Thing(names[n], tuple(box)) for n, box in zip(labels, inside, strict=True)]))
+            trial.scenes.append(
+                Scene(
+                    image,
+                    [Thing(names[n], tuple(box)) for n, box in zip(labels, inside, strict=True)],
+                )
+            )
     return trial

@@ -18,7 +18,7 @@ from jnn_deploy.probe import Probe, probe_pictures
 
 
 def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bundle:
-    """Write them beside the manifest path `staged`. `home` is the folder that they are bound for."""
+    """Write them beside the manifest path `staged`. `home` is the folder they are bound for."""
     probe = _probe(model, checkpoint)
     probe_file = staged.with_suffix(".probe.npz")
     probe.save(probe_file)

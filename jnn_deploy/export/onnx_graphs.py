@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import torch
@@ -45,7 +46,8 @@ def to_onnx(stages: Stages, role: str, manifest: Manifest) -> onnx.ModelProto:
         kind = value.type.tensor_type.elem_type
         value.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, tensor.shape))
     # The exporter notes each node's Python stack, with the paths of the machine that it ran on.
-    for part in (model, model.graph, *model.graph.node, *model.graph.initializer, *values):
+    parts: list[Any] = [model, model.graph, *model.graph.node, *model.graph.initializer, *values]
+    for part in parts:
         part.ClearField("metadata_props")
     return model
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import msgspec
-import torch
 from torch import Tensor, nn
 
 from jnn_deploy.manifest import ImageInput, Manifest
@@ -17,7 +16,7 @@ class Stages(nn.Module):
     """A model rearranged so that nothing about a query is computed for each frame."""
 
     def encode(self, images: Sequence[Tensor]) -> Cache:
-        """Queries, one uint8 [Q, H, W, C] for each query input, to tensors of fixed shape [Q, ...]."""
+        """One uint8 [Q, H, W, C] for each query input, to tensors of fixed shape [Q, ...]."""
         raise NotImplementedError
 
     def embed(self, frames: Tensor) -> list[Tensor]:
@@ -25,7 +24,7 @@ class Stages(nn.Module):
         raise NotImplementedError
 
     def match(self, features: Sequence[Tensor], cache: Cache) -> Tensor:
-        """Every frame against every query: a detector's head [B, Q, A, 5, H, W], or scores [B, Q]."""
+        """Every frame against every query: a head [B, Q, A, 5, H, W], or scores [B, Q]."""
         raise NotImplementedError
 
 

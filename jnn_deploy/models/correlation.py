@@ -39,7 +39,9 @@ class Template(NamedTuple):
 
     cells: Tensor  # [Q, K, D], of unit length, and zero off the picture
     parts: Tensor  # [Q, 10, K], each row the weights of one average
-    tuning: Tensor  # [Q, hidden + 2]: the head's bias for this template, the score's gain and offset
+    tuning: (
+        Tensor  # [Q, hidden + 2]: the head's bias for this template, the score's gain and offset
+    )
     anchor: Tensor  # [Q, 2], the picture's width and height in cells
 
 
@@ -112,7 +114,12 @@ class Correlation(Model, Stages):
         mass = parts.sum(2, keepdim=True) + 1e-4
         parts, total = parts / mass, mass[:, 0]
         plainness = (parts[:, :1] @ cells).square().sum(2)  # 1 if all its cells are alike
-        traits = [total.log() - 2, anchor.log() - 1.5, mass[:, 1:, 0] / total * 5 - 1, plainness * 4]
+        traits = [
+            total.log() - 2,
+            anchor.log() - 1.5,
+            mass[:, 1:, 0] / total * 5 - 1,
+            plainness * 4,
+        ]
         return Template(cells, parts, self.tune(torch.cat(traits, 1)), anchor.float())
 
     def correlate(self, frame: Tensor, template: Tensor, parts: Tensor) -> Tensor:
@@ -145,7 +152,7 @@ class Correlation(Model, Stages):
 
     def encode(self, images: Sequence[Tensor]) -> Cache:
         templates = [self.template(image) for image in images]
-        cache = {}
+        cache: Cache = {}
         for scale, template in zip(self.settings.scales, templates, strict=True):
             cache |= {f"cells{scale}": template.cells, f"parts{scale}": template.parts}
         anchors = torch.stack([template.anchor for template in templates], 1)
@@ -196,5 +203,8 @@ def _cells_under(side: int, height: int, width: int, device: torch.device) -> Te
         return torch.where((at < 0) | (at > length), length, at)
 
     plane = (height + 1) * (width + 1)
-    rows, columns = steps * (side * plane) + along(height) * (width + 1), steps * plane + along(width)
+    rows, columns = (
+        steps * (side * plane) + along(height) * (width + 1),
+        steps * plane + along(width),
+    )
     return (rows[:, None, :, None] + columns[None, :, None, :]).flatten()

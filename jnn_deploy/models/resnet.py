@@ -47,7 +47,9 @@ class ResNet(nn.Module):
                 norm = f"{name}.1" if shortcut else name.replace("conv", "bn")
                 gain = state[f"{norm}.weight"] * torch.rsqrt(state[f"{norm}.running_var"] + 1e-5)
                 folded[f"{name}.weight"] = state[f"{conv}.weight"] * gain[:, None, None, None]
-                folded[f"{name}.bias"] = state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * gain
+                folded[f"{name}.bias"] = (
+                    state[f"{norm}.bias"] - state[f"{norm}.running_mean"] * gain
+                )
         self.load_state_dict(folded)
 
 
@@ -55,7 +57,9 @@ def download_imagenet_weights() -> dict[str, Tensor]:
     hub = require("huggingface_hub", "train", "Starting from ImageNet weights")
     safetensors = require("safetensors.torch", "train", "Starting from ImageNet weights")
     try:
-        return dict(safetensors.load_file(hub.hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors")))
+        return dict(
+            safetensors.load_file(hub.hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors"))
+        )
     except OSError as error:
         raise JnnError(
             f"could not fetch {IMAGENET_WEIGHTS} ({first_line(error)}): "

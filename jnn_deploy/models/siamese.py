@@ -121,7 +121,9 @@ class Koch(_Grey):
         x = to_unit_range(images, self)
         for n in range(1, 5):
             x = self.get_submodule(f"bn{n}")(self.get_submodule(f"conv{n}")(x))
-            x = F.relu(F.max_pool2d(x, 2) if n < 4 else x)  # they commute, and this order is less work
+            x = F.relu(
+                F.max_pool2d(x, 2) if n < 4 else x
+            )  # they commute, and this order is less work
         return self.fc1(x.flatten(1)).sigmoid()
 
 

@@ -1,4 +1,4 @@
-"""The whole of jnn-export: FP32 graphs, then a variant, plans and the parity check, then publish."""
+"""The whole of jnn-export: FP32 graphs, the parity check, a variant and plans."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +58,9 @@ def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bu
         staged = write_sources(folder / path.name)
         reference = Engine(OnnxRuntime(staged, "fp32", default_threads()))
         _check_parity(staged, reference, say)
-        staged.manifest = replace(staged.manifest, precision=job.precision or staged.manifest.precision)
+        staged.manifest = replace(
+            staged.manifest, precision=job.precision or staged.manifest.precision
+        )
         if job.precision in ("fp16", "int8"):
             _add_variant(staged, reference, pairs or samples.extreme_pairs(), say)
         del reference
@@ -121,7 +123,9 @@ def _copy(old: Bundle, staged: Path, home: Path, keep_plans: bool) -> Bundle:
         name = _add_file(new, _tail(key, ".onnx"), content)
         new.manifest.graphs[key] = replace(described, file=name, weights=None)
     plans = [
-        replace(plan, file=_add_file(new, _tail(plan.graph, ".trt"), old.file(plan.file).read_bytes()))
+        replace(
+            plan, file=_add_file(new, _tail(plan.graph, ".trt"), old.file(plan.file).read_bytes())
+        )
         for plan in old.plans()
         if keep_plans
     ]
@@ -150,7 +154,9 @@ def _add_file(staged: Bundle, tail: str, content: bytes) -> str:
 def _add_variant(staged: Bundle, reference: Engine, pairs: list[samples.Pair], say: Say) -> None:
     """The query graph stays FP32: it runs once a query, and every frame reuses its output."""
     manifest, precision = staged.manifest, staged.manifest.precision
-    convert, why = (fp16.to_fp16, "overflow") if precision == "fp16" else (int8.to_int8, "lose much")
+    convert, why = (
+        (fp16.to_fp16, "overflow") if precision == "fp16" else (int8.to_int8, "lose much")
+    )
     for role in manifest.roles[1:]:
         source = graph.load(staged.graph_file(role))
         variant, spared = convert(source, samples.feeds(reference, role, pairs))
@@ -180,7 +186,9 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
     probe, precision = staged.probe(), engine.precision
     error, limit = engine.probe_error(probe), probe.tolerance(precision)
     if math.isinf(error):
-        raise JnnError(f"the {precision} graphs output NaN or infinity: export in another precision")
+        raise JnnError(
+            f"the {precision} graphs output NaN or infinity: export in another precision"
+        )
     if precision == "fp32" and error > limit:
         raise JnnError(
             f"the FP32 graphs differ from the model by {error:.3g}, over the limit of {limit:.3g}: "

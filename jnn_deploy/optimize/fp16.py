@@ -10,8 +10,8 @@ from jnn_deploy.optimize.graph import PRODUCTS, Feeds, Rewrite, last_products, o
 LIMIT = 65504 / 8  # real frames may drive a layer harder than the samples did
 # These lose nothing in FP16, so they take the precision of what feeds them.
 _FOLLOWERS = frozenset(
-    "Abs Add AveragePool Concat Expand Flatten Gather LeakyRelu MaxPool Pad ReduceMax Relu "
-    "Reshape Shape Slice Squeeze Sub Transpose Unsqueeze".split()
+    "Abs Add AveragePool Concat Expand Flatten Gather LeakyRelu MaxPool Pad ReduceMax "
+    "Relu Reshape Shape Slice Squeeze Sub Transpose Unsqueeze".split()
 )
 
 

@@ -45,7 +45,9 @@ def observe(
     count = len(graph.output)
     known = {value.name for value in (*graph.input, *graph.output, *graph.initializer)}
     wanted = (name for node in graph.node for name in node.output) if names is None else names
-    graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(wanted) if n not in known)
+    graph.output.extend(
+        onnx.ValueInfoProto(name=n) for n in dict.fromkeys(wanted) if n not in known
+    )
     outputs = [value.name for value in graph.output]
     options = ort.SessionOptions()
     options.log_severity_level, options.enable_cpu_mem_arena = 3, False

@@ -31,7 +31,10 @@ class _Record:
     def add(self, tensor: NDArray[Any], rng: np.random.Generator) -> None:
         self.values.append(tensor.ravel()[rng.integers(tensor.size, size=8192)])
         self.channel_means.append(tensor.mean((0, *range(2, tensor.ndim))))
-        self.low, self.high = min(self.low, float(tensor.min())), max(self.high, float(tensor.max()))
+        self.low, self.high = (
+            min(self.low, float(tensor.min())),
+            max(self.high, float(tensor.max())),
+        )
 
     def scale_and_snr(self) -> tuple[float, float]:
         """The step with the least squared error, clipping at most half of the range."""

@@ -63,4 +63,6 @@ def _frames(source: Path) -> Iterator[Image.Image]:
         return (to_picture(paths[int(n * step)]) for n in range(min(len(paths), MOST_FRAMES)))
     from jnn_deploy.video.decoding import spread_over
 
-    return (to_picture(frame.bgr) for frame in islice(spread_over(source, MOST_FRAMES), MOST_FRAMES))
+    return (
+        to_picture(frame.bgr) for frame in islice(spread_over(source, MOST_FRAMES), MOST_FRAMES)
+    )

@@ -87,7 +87,11 @@ class _Winograd(Rewrite):
     def is_plain(self, node: NodeProto, kernel: int) -> bool:
         """A same-padded convolution with constant weights, and no stride, groups or dilation."""
         settings, weights = attributes(node), self.weights.get(node.input[1])
-        ones = [*settings.get("strides", ()), *settings.get("dilations", ()), settings.get("group", 1)]
+        ones = [
+            *settings.get("strides", ()),
+            *settings.get("dilations", ()),
+            settings.get("group", 1),
+        ]
         return (
             weights is not None
             and list(weights.dims[2:]) == [kernel] * 2
@@ -96,7 +100,7 @@ class _Winograd(Rewrite):
         )
 
     def tile_for(self, node: NodeProto, shape: tuple[int, ...]) -> int:
-        """The m of F(m, 3), or 0. Larger tiles mean larger weights, which few tiles do not repay."""
+        """The m of F(m, 3), or 0. Larger tiles mean larger weights, which only many repay."""
         if not self.is_plain(node, 3) or shape[1] < _LEAST_CHANNELS:
             return 0
         cells = shape[2] * shape[3]
@@ -207,4 +211,6 @@ class _Integers:
         return _Integers(graph, steps)._apply("Reshape", [-1] + [1] * trailing)
 
     def within(self, length: "_Integers") -> str:
-        return self.graph.add("And", self._apply("Greater", -1).name, self._apply("Less", length).name)
+        return self.graph.add(
+            "And", self._apply("Greater", -1).name, self._apply("Less", length).name
+        )

@@ -38,7 +38,9 @@ class AnnotatedPairs:
         kept_back = {photo.path for photo in held_out(usable)[1]}
         rest = Annotated([photo for photo in self._targets if photo.path not in kept_back])
         targets = [photo for photo in usable if photo.path in kept_back]
-        return AnnotatedPairs(rest, self._positives), AnnotatedPairs(self._data, self._positives, targets)
+        return AnnotatedPairs(rest, self._positives), AnnotatedPairs(
+            self._data, self._positives, targets
+        )
 
     def pairs(self, rng: Rng, count: int, framing: Framing) -> Pairs:
         pairs = Pairs([], [], [])
@@ -50,7 +52,9 @@ class AnnotatedPairs:
             photo, thing = pick(rng, elsewhere) if holds else (self._lacking(rng, name), None)
             pairs.queries.append(source.crop(example))
             pairs.labels.append(self._labels[name])
-            pairs.scenes.append(self._scene(rng, photo or source, thing, framing, None if photo else name))
+            pairs.scenes.append(
+                self._scene(rng, photo or source, thing, framing, None if photo else name)
+            )
         return pairs
 
     def _lacking(self, rng: Rng, name: str) -> Photo | None:
@@ -69,14 +73,18 @@ class AnnotatedPairs:
         window = _window(rng, photo, aim, framing)
         zoom = np.tile(np.divide(framing.size, window[2:] - window[:2]), 2)
         image = picture.crop(tuple(window)).resize(framing.size, Image.Resampling.BILINEAR)
-        things = [t for t in photo.things if t.name in self._labels and t.name != hidden and not t.ignored]
+        things = [
+            t for t in photo.things if t.name in self._labels and t.name != hidden and not t.ignored
+        ]
         whole = (np.reshape([t.box for t in things], (-1, 4)) - np.tile(window[:2], 2)) * zoom
         boxes = whole.clip(0, np.tile(framing.size, 2))
         areas = [np.prod(x[:, 2:] - x[:, :2], axis=1) for x in (boxes, whole)]
         shown = areas[0] > 0.4 * areas[1]
         if rng.random() < 0.5 and not framing.extents:  # templates are not mirror-blind
             image, boxes[:, [0, 2]] = ImageOps.mirror(image), framing.size[0] - boxes[:, [2, 0]]
-        labels = [self._labels[thing.name] for thing, seen in zip(things, shown, strict=True) if seen]
+        labels = [
+            self._labels[thing.name] for thing, seen in zip(things, shown, strict=True) if seen
+        ]
         return Scene(augment.photograph(rng, image), boxes[shown].astype(np.float32), labels)
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 from jnn_deploy.training.pairs import Rng
 
 _BILINEAR = Image.Resampling.BILINEAR
-_LUMA = np.float32([0.3, 0.59, 0.11])
+_LUMA = np.array([0.3, 0.59, 0.11], np.float32)
 
 
 def random_colour(rng: Rng) -> NDArray[np.float32]:
@@ -45,14 +45,16 @@ def recolour(rng: Rng, pattern: Image.Image) -> Image.Image:
     if kind < 0.15:
         rgb[:] = rgb[..., rng.permutation(3)]
     elif kind < 0.55:
-        rgb[:] = first + tone[..., None] * (contrasting_colour(rng, first @ _LUMA) - first)
+        rgb[:] = first + tone[..., None] * (contrasting_colour(rng, float(first @ _LUMA)) - first)
     elif kind < 0.8:
         rgb[:] = first
         alpha *= tone if tone.max() > 0 and rng.random() < 0.35 else 1 - tone
     else:
         relief = alpha / 255 * (1 + tone * rng.choice((-0.7, 0.7)))
         light = relief - np.roll(relief, rng.choice((-2, -1, 1, 2), 2), (0, 1))
-        metal = rng.uniform(110, 210) * np.float32([1, 1, 1] if kind < 0.94 else [1.1, 0.95, 0.55])
+        metal = rng.uniform(110, 210) * np.array(
+            [1, 1, 1] if kind < 0.94 else [1.1, 0.95, 0.55], np.float32
+        )
         rgb += rng.uniform(0.5, 1) * (metal - rgb)
         rgb += (light * rng.uniform(50, 130) + 40 * _smooth_noise(rng, pattern.size, 5))[..., None]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
@@ -80,7 +82,7 @@ def bend(rng: Rng, pattern: Image.Image) -> Image.Image:
 def tilt(rng: Rng, pattern: Image.Image, strength: float) -> tuple[Image.Image, NDArray[Any]]:
     """Seen from the side, a little turned. Also gives where the four corners went."""
     w, h = pattern.size
-    corners = np.float64([[0, 0], [w, 0], [w, h], [0, h]])
+    corners = np.array([[0, 0], [w, 0], [w, h], [0, h]], np.float64)
     turn = rng.normal(0, 0.09 if rng.random() < 0.8 else 0.28) * strength
     linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
     linear = linear @ (np.eye(2) + rng.normal(0, strength, (2, 2)) * [[0.13, 0.06], [0.09, 0.11]])

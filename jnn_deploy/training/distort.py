@@ -11,7 +11,7 @@ _RUN = 16
 
 
 def characters(rng: Rng, pairs: Tensor) -> Tensor:
-    """A character turned, mirrored or written into another is a new class. Then each hand shakes."""
+    """A character turned, mirrored or written into another is a new class."""
     ink = 1 - pairs.permute(0, 1, 4, 2, 3) / 255
     runs = []
     for run in ink.split(_RUN, dim=1):  # neighbours turn together, and so stay an alphabet
@@ -47,10 +47,14 @@ def _warp(rng: Rng, images: Tensor, padding: str, wobble: float) -> Tensor:
     count = len(images)
     turn, zoom = rng.normal(0, 0.09, count), np.exp(rng.normal(0, 0.08, count))
     linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) * zoom
-    maps = np.dstack([linear.transpose(2, 0, 1), np.zeros((count, 2))]) + rng.normal(0, 0.06, (count, 2, 3))
+    maps = np.dstack([linear.transpose(2, 0, 1), np.zeros((count, 2))]) + rng.normal(
+        0, 0.06, (count, 2, 3)
+    )
     coarse = F.affine_grid(torch.from_numpy(maps).float(), [count, 1, 6, 6], align_corners=True)
     coarse += torch.from_numpy(rng.normal(0, wobble, coarse.shape)).float()
-    grid = F.interpolate(coarse.permute(0, 3, 1, 2), images.shape[2:], mode="bilinear", align_corners=True)
+    grid = F.interpolate(
+        coarse.permute(0, 3, 1, 2), images.shape[2:], mode="bilinear", align_corners=True
+    )
     return F.grid_sample(images, grid.permute(0, 2, 3, 1), padding_mode=padding, align_corners=True)
 
 

@@ -1,4 +1,4 @@
-"""The training loop. A batch depends only on the seed, the step and the rank, so resuming is exact."""
+"""The training loop. A batch depends only on the seed, step and rank, so resuming is exact."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -101,7 +101,9 @@ class Trainer:
             raise JnnError(f"{last} was not written by jnn-train: start from it with --init")
         before = saved["schedule"] | saved["jnn"]["settings"]
         now = self._identity() | self.objective.model.manifest().settings
-        if changed := [f"{key} was {before.get(key)}" for key in now if before.get(key) != now[key]]:
+        if changed := [
+            f"{key} was {before.get(key)}" for key in now if before.get(key) != now[key]
+        ]:
             raise JnnError(
                 f"{last} is from a run with other settings ({', '.join(changed)}): "
                 "repeat them, or start a new run from it with --init"
@@ -122,7 +124,9 @@ class Trainer:
         if self._saved:
             optimiser.load_state_dict(self._saved["optimizer"])
             scaler.load_state_dict(self._saved["scaler"])
-        runner = DistributedDataParallel(self.objective) if machine.processes > 1 else self.objective
+        runner = (
+            DistributedDataParallel(self.objective) if machine.processes > 1 else self.objective
+        )
         total = schedule.epochs * schedule.steps
         steps = range(len(self.history) * schedule.steps, total)
         batches = self._batches(source, steps, _TRAINING, machine.rank)
@@ -147,7 +151,9 @@ class Trainer:
                 yield self.history[-1]
 
     def _batches(self, source: Any, steps: range, stream: int, rank: int) -> DataLoader[Batch]:
-        batches = _Batches(self.objective, source, self.schedule.batch, self.schedule.seed, stream, rank)
+        batches = _Batches(
+            self.objective, source, self.schedule.batch, self.schedule.seed, stream, rank
+        )
         return DataLoader(batches, None, sampler=steps, num_workers=self.machine.workers)
 
     def _losses(self, runner: torch.nn.Module, batch: Batch) -> dict[str, torch.Tensor]:

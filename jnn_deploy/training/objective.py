@@ -82,7 +82,9 @@ def centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """Of xyxy boxes whose other axes broadcast."""
-    w, h = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).unbind(-1)
+    w, h = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).unbind(
+        -1
+    )
     shared = w.clamp(min=0) * h.clamp(min=0)
     areas = [(x[..., 2] - x[..., 0]) * (x[..., 3] - x[..., 1]) for x in (a, b)]
     return shared / (areas[0] + areas[1] - shared + 1e-9)

@@ -23,7 +23,7 @@ class PairLoss(Objective):
 
     @torch.no_grad()
     def start_fresh(self, source: Classes, rng: Rng) -> None:
-        """From torch's own first weights, a deep stack with no batch norm barely starts to learn."""
+        """From torch's own first weights, a deep stack with no batch norm barely learns."""
         for layer in self.model.modules():
             if isinstance(layer, (nn.Conv2d, nn.Linear)):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
@@ -54,7 +54,11 @@ class PairLoss(Objective):
             pairs.append([_prepared(sample, spec) for sample in (first, second)])
         images = torch.from_numpy(np.array(pairs)).transpose(0, 1)
         if self.method.distort:
-            images = distort.characters(rng, images) if spec.color == "grey" else distort.photos(rng, images)
+            images = (
+                distort.characters(rng, images)
+                if spec.color == "grey"
+                else distort.photos(rng, images)
+            )
         return {"images": images.contiguous(), "same": torch.from_numpy(same)}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -62,7 +66,10 @@ class PairLoss(Objective):
         if self.method.pairs != "all":
             logits = self.model.pairs(*images).float()
             return {"pairs": F.binary_cross_entropy_with_logits(logits, same.float())}
-        logits, places = self.model.all_pairs(*images).float(), torch.arange(len(same)).to(same.device)
+        logits, places = (
+            self.model.all_pairs(*images).float(),
+            torch.arange(len(same)).to(same.device),
+        )
         apart = places[:, None] != places
         pairs = F.softplus(-logits.diagonal()).mean() + F.softplus(logits[apart]).mean()
         ways = F.cross_entropy(logits, places) + F.cross_entropy(logits.T, places)
@@ -81,7 +88,9 @@ class AlexNetPairLoss(PairLoss):
 def _neighbourly(rng: Rng, names: list[str], count: int) -> list[str]:
     """Different classes, in runs of neighbours: those of one alphabet are the hard ones."""
     starts = rng.permutation(len(names))
-    places = dict.fromkeys(int(start + step) % len(names) for start in starts[:count] for step in range(16))
+    places = dict.fromkeys(
+        int(start + step) % len(names) for start in starts[:count] for step in range(16)
+    )
     return [names[place] for place in list(places)[:count]]
 
 

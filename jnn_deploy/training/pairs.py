@@ -47,7 +47,7 @@ class PairSource(Protocol):
 
 
 def pick(rng: Rng, items: Sequence[T]) -> T:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def held_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
@@ -63,7 +63,7 @@ def holds_query(rng: Rng, count: int, share: float) -> NDArray[np.bool_]:
 def to_tensors(pairs: Pairs, query_inputs: Sequence[ImageInput]) -> dict[str, Any]:
     """`boxes` is [scenes, M, 4], padded; `wanted` [scenes, queries, M] marks each query's boxes."""
     most = max(1, *(len(scene.labels) for scene in pairs.scenes))
-    boxes = np.tile(np.float32([0, 0, 1, 1]), (len(pairs.scenes), most, 1))
+    boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (len(pairs.scenes), most, 1))
     labels = np.full(boxes.shape[:2], -1)
     for index, scene in enumerate(pairs.scenes):
         boxes[index, : len(scene.labels)] = scene.boxes.reshape(-1, 4)

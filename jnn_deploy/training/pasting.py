@@ -27,7 +27,9 @@ class PastedPairs:
     def split(self) -> tuple["PastedPairs", "PastedPairs"]:
         """For training and for validation, with no pattern and no photo in common."""
         patterns, photos = held_out(self.patterns), held_out(self.photos)
-        training, validation = (replace(self, patterns=patterns[n], photos=photos[n]) for n in (0, 1))
+        training, validation = (
+            replace(self, patterns=patterns[n], photos=photos[n]) for n in (0, 1)
+        )
         return training, validation
 
     def pairs(self, rng: Rng, count: int, framing: Framing) -> Pairs:
@@ -39,7 +41,9 @@ class PastedPairs:
         scenes = []
         for label, holds in zip(labels, holds_query(rng, count, self.positives), strict=True):
             clutter = rng.integers(len(self.patterns), size=rng.integers(3)).tolist()
-            others = [other for other in (*clutter, *rng.choice(labels, 2).tolist()) if other != label]
+            others = [
+                other for other in (*clutter, *rng.choice(labels, 2).tolist()) if other != label
+            ]
             shown = [label] * int(holds) * (1 + (rng.random() < 0.2)) + others[::-1]
             things |= {n: _pattern(self.patterns[n]) for n in shown if n not in things}
             scenes.append(self._scene(rng, [(n, things[n]) for n in shown], framing))
@@ -70,7 +74,7 @@ class PastedPairs:
             image.paste(look, (int(box[0]), int(box[1])), look)
             if rng.random() < 0.15 * self.variety:
                 self._cover_a_part(rng, image, box)
-        boxes = np.float32([box for _, box, _, _ in placed]).reshape(-1, 4)
+        boxes = np.array([box for _, box, _, _ in placed], np.float32).reshape(-1, 4)
         return Scene(augment.photograph(rng, image), boxes, [label for label, *_ in placed])
 
     def _cover_a_part(self, rng: Rng, image: Image.Image, box: Box) -> None:
@@ -123,7 +127,9 @@ def read_pasted(
     return PastedPairs(lists[0], lists[1], positives, variety), notes
 
 
-def _look(rng: Rng, pattern: Image.Image, extent: float, variety: float) -> tuple[Image.Image, np.ndarray]:
+def _look(
+    rng: Rng, pattern: Image.Image, extent: float, variety: float
+) -> tuple[Image.Image, np.ndarray]:
     """One sighting of the pattern, trimmed to its box, and the corners of the plane it lies on."""
     scale = extent / max(pattern.size)
     size = max(8, round(pattern.width * scale)), max(4, round(pattern.height * scale))
@@ -142,7 +148,7 @@ def _free_spot(
 ) -> Box | None:
     for _ in range(6):
         x, y = (
-            round(rng.uniform(*sorted((-0.05 * side, space - 0.95 * side))))
+            round(rng.uniform(*np.sort((-0.05 * side, space - 0.95 * side))))
             for side, space in zip(size, room, strict=True)
         )
         box = (x, y, x + size[0], y + size[1])

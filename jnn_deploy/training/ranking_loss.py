@@ -1,4 +1,4 @@
-"""The correlation family's objective: each true box outranks all else that its query could fire on."""
+"""The correlation family's objective: a true box outranks all else that its query fires on."""
 
 import math
 

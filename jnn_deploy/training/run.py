@@ -90,15 +90,18 @@ def train(
     schedule = Schedule(epochs, job.steps, batch, lr, job.seed, min(16, job.steps))
     with joined(job.device, job.precision, job.workers) as machine:
         tell = say if machine.rank == 0 else lambda line: None
-        source, validation = _sources(model, data, job.seed, tell) if isinstance(data, Data) else data
+        source, validation = (
+            _sources(model, data, job.seed, tell) if isinstance(data, Data) else data
+        )
         trainer = Trainer(objective, schedule, machine, job.out)
         if last.exists():
             trainer.resume()
         elif job.init is None:
             trainer.start_fresh(source)
         tell(
-            f"Training {model.family} on {machine.processes} x {machine.device} in {machine.precision}: "
-            f"epochs {len(trainer.history) + 1} to {epochs}, of {job.steps} steps of {batch}, at rate {lr}"
+            f"Training {model.family} on {machine.processes} x {machine.device} in "
+            f"{str(machine.precision).removeprefix('torch.')}: epochs {len(trainer.history) + 1} "
+            f"to {epochs}, of {job.steps} steps of {batch}, at rate {lr}"
         )
         for row in trainer.epochs(source, validation, progress):
             tell(", ".join(f"{name} {value:.4g}" for name, value in row.items()))
@@ -157,6 +160,12 @@ def _plot(history: History, path: Path) -> None:
     with plots.figure(path) as (axes,):
         for name in list(history[0])[1:]:
             style = "-o" if name in ("training", "validation") else ":"
-            axes.plot([row["epoch"] for row in history], [row[name] for row in history], style, label=name, markersize=3)
+            axes.plot(
+                [row["epoch"] for row in history],
+                [row[name] for row in history],
+                style,
+                label=name,
+                markersize=3,
+            )
         axes.set(xlabel="epoch", ylabel="loss")
         axes.legend()

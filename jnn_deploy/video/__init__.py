@@ -1,1 +1,1 @@
-"""Sources of frames, the pipeline that runs them, and what records its results."""
+"""Sources, the pipeline behind `Detector.stream`, and sinks for its results."""

@@ -1,0 +1,244 @@
+"""The whole of jnn-bench: the engine beside the eager model, on equal terms."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from jnn_deploy import info
+from jnn_deploy.bench import workload
+from jnn_deploy.bench.timing import Call, take_turns
+from jnn_deploy.bundle import is_bundle, open_bundle
+from jnn_deploy.detector import Detector
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.errors import JnnError, require
+from jnn_deploy.gallery import Gallery
+from jnn_deploy.postprocess import Rows
+from jnn_deploy.preprocess import prepare
+from jnn_deploy.query import Query, check_examples
+from jnn_deploy.recognizer import Recognizer
+
+Say = Callable[[str], None]
+ENGINE, EAGER = "engine", "eager"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    model: Path | None = None
+    checkpoint: Path | None = None
+    source: Path | None = None
+    frame_size: Sequence[int] | None = None
+    examples: Sequence[Image.Image] = ()
+    queries: int | None = None  # by default those given; else 1, or 20 for a recognizer
+    batch: int = 1
+    rate: float | None = None
+    runs: int | None = None
+    conf: float | None = None
+    eager: bool = True
+    ladder: bool = True
+
+
+class _Subject:
+    """The engine as a user calls it, and its network alone."""
+
+    def __init__(self, engine: Engine, job: Benchmark) -> None:
+        self.engine, self.detects = engine, engine.manifest.task == "detector"
+        count = job.queries or len(job.examples) or (1 if self.detects else 20)
+        engine.check_room(count)
+        if self.detects:
+            check_examples(count)
+        frames = workload.load_frames(job.source, job.frame_size)
+        starts = range(0, len(frames), job.batch)
+        self.batches = [
+            [frames[(start + n) % len(frames)] for n in range(job.batch)] for start in starts
+        ]
+        self.examples = workload.make_examples(job.examples, frames[0], count)
+        self.conf = engine.manifest.conf if job.conf is None else job.conf
+        queries = [Query(str(n), (picture,)) for n, picture in enumerate(self.examples)]
+        self._runner: Any = Detector(engine) if self.detects else Recognizer(engine)
+        self._queries = queries if self.detects else Gallery(queries)
+        self._bound = engine.bind([self._runner._caches(query) for query in queries])
+        self.prepared = np.stack(
+            [prepare(x, engine.manifest.frame_input, "bgr") for x in self.batches[0]]
+        )
+
+    def frames(self, number: int) -> list[Any]:
+        return self.batches[number % len(self.batches)]
+
+    def call(self, number: int) -> list[Any]:
+        if self.detects:
+            return self._runner.detect_batch(self.frames(number), self._queries, self.conf)
+        return [self._runner.score(frame, self._queries) for frame in self.frames(number)]
+
+    def network(self, number: int) -> None:
+        for start in range(0, len(self.prepared), self.engine.max_batch):
+            self.engine.forward(self.prepared[start : start + self.engine.max_batch], self._bound)
+
+
+def benchmark(
+    engine: Engine,
+    job: Benchmark,
+    say: Say = print,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[str, Any]:
+    subject = _Subject(engine, job)
+    found = [each for number in range(len(subject.batches)) for each in subject.call(number)]
+    height, width, _ = subject.frames(0)[0].shape
+    report: dict[str, Any] = {
+        "engine": str(engine),
+        "model": f"{engine.manifest.family} {engine.manifest.task}",
+        "workload": {
+            "width": width,
+            "height": height,
+            "queries": len(subject.examples),
+            "batch": job.batch,
+            "rate": job.rate,
+        },
+        "stages_ms": _stages(subject),
+        "peak_memory_mb": round(peak_memory() / 1e6),  # before torch is loaded beside it
+    }
+    if subject.detects:
+        report["boxes_a_frame"] = sum(map(len, found)) / len(found)
+        if not report["boxes_a_frame"]:
+            say("Warning: no box was found, so NMS had no work. Give --query, or lower --conf.")
+    calls: dict[str, Call] = {ENGINE: subject.call}
+    ladder: dict[str, Call] = {}
+    with ExitStack() as stack:
+        if model := _eager_model(engine, job, say):
+            from jnn_deploy.engines.torch import using_threads
+
+            if engine.device == "cpu":
+                stack.enter_context(using_threads(engine.backend.threads))
+            calls[EAGER], ladder = _eager_calls(model, subject, job.ladder)
+            eager = [
+                each for number in range(len(subject.batches)) for each in calls[EAGER](number)
+            ]
+            report["agreement"] = (_box_agreement if subject.detects else _score_agreement)(
+                found, eager
+            )
+        ladder[ENGINE] = subject.network
+        runs = job.runs or (30 if engine.device == "cpu" else 300)
+        whole = take_turns(
+            calls, runs, interval=job.batch / job.rate if job.rate else 0, progress=progress
+        )
+        alone = take_turns(ladder, max(1, runs // 3), warmup=2, progress=progress)
+    report["call"] = {
+        name: {**asdict(t), "fps": 1000 * job.batch / t.mean} for name, t in whole.items()
+    }
+    report["network"] = {name: asdict(times) for name, times in alone.items()}
+    if EAGER in whole:
+        report["speedup"] = {
+            "call": whole[EAGER].p50 / whole[ENGINE].p50,
+            "network": alone[EAGER].p50 / alone[ENGINE].p50,
+        }
+    return report | {"hardware": info.hardware(), "versions": info.versions()}
+
+
+def peak_memory() -> int:
+    """The most that this process has held in RAM, in bytes."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    status = Path("/proc/self/status")
+    if status.exists():  # getrusage would count the parent's peak too
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _stages(subject: _Subject) -> dict[str, float]:
+    """Mean milliseconds a call. A GPU's step is one graph, so its stages are the host's."""
+    seconds, calls = subject.engine.seconds, 0
+
+    def counted(number: int) -> None:
+        nonlocal calls
+        calls += 1
+        subject.call(number)
+
+    seconds.clear()
+    whole = take_turns({ENGINE: counted}, 8, warmup=0)[ENGINE].mean
+    stages = {name: 1000 * total / calls for name, total in seconds.items()}
+    return {
+        name: round(ms, 3)
+        for name, ms in {**stages, "other": max(0, whole - sum(stages.values()))}.items()
+    }
+
+
+def _eager_model(engine: Engine, job: Benchmark, say: Say) -> Any:
+    if not job.eager:
+        return None
+    bundled = job.model is None or is_bundle(job.model)
+    checkpoint = job.checkpoint or (open_bundle(job.model).checkpoint() if bundled else job.model)
+    try:
+        if checkpoint is None:
+            raise JnnError("its checkpoint was not found: give it with --checkpoint")
+        torch, _ = (require(name, "export", "the eager model") for name in ("torch", "safetensors"))
+        if engine.device != "cpu" and not torch.cuda.is_available():
+            raise JnnError("this torch has no CUDA: install its CUDA build")
+    except JnnError as error:
+        say(f"Timing the engine alone, because {error}")
+        return None
+    from jnn_deploy.models.checkpoint import load_model
+
+    model = load_model(checkpoint, **engine.manifest.settings).model
+    if model.family != engine.manifest.family:
+        raise JnnError(f"{checkpoint} is not the engine's model: give the one that was exported")
+    return model
+
+
+def _eager_calls(model: Any, subject: _Subject, steps: bool) -> tuple[Call, dict[str, Call]]:
+    from jnn_deploy.bench.eager import Eager
+
+    engine, frames = subject.engine, subject.prepared
+    plain = Eager(model, subject.examples, engine.device)
+
+    def call(number: int) -> Any:
+        given = subject.frames(number)
+        output = plain.network(plain.prepare(given))
+        return (
+            plain.boxes(output, given, subject.conf, engine.manifest.iou)
+            if subject.detects
+            else output
+        )
+
+    ladder: dict[str, Call] = {EAGER: lambda _: plain.network(frames)}
+    if steps:
+        same = plain
+        if engine.precision in ("fp16", "bf16"):
+            same = Eager(model, subject.examples, engine.device, engine.precision)
+            ladder[f"eager in {engine.precision}"] = lambda _: same.network(frames)
+        split = same.joints_split()
+        ladder["features cached"] = lambda _: same.features_cached(frames)
+        ladder["joints split"] = lambda _: split(frames)
+    return call, ladder
+
+
+def _box_agreement(found: Sequence[Any], eager: Sequence[Rows]) -> dict[str, float]:
+    """A box is matched if the other side has one of the same query at IoU 0.5 or more."""
+    overlaps, gaps = [], []
+    for ours, theirs in zip(found, eager, strict=True):
+        for row in theirs if len(ours) else ():
+            sides = np.minimum(row[2:4], ours.xyxy[:, 2:]) - np.maximum(row[:2], ours.xyxy[:, :2])
+            shared = sides.clip(0).prod(1) * (ours.class_id == row[5])
+            areas = (row[2:4] - row[:2]).prod() + (ours.xyxy[:, 2:] - ours.xyxy[:, :2]).prod(1)
+            iou = shared / np.maximum(areas - shared, 1e-9)
+            if iou.max() >= 0.5:
+                overlaps.append(float(iou.max()))
+                gaps.append(abs(float(ours.confidence[iou.argmax()] - row[4])))
+    return {
+        "eager_boxes": sum(map(len, eager)),
+        "engine_boxes": sum(map(len, found)),
+        "matched": len(overlaps),
+        "mean_iou": float(np.mean(overlaps or [0])),
+        "largest_score_difference": max(gaps, default=0.0),
+    }
+
+
+def _score_agreement(found: Sequence[Any], eager: Sequence[Any]) -> dict[str, float]:
+    return {"largest_score_difference": float(np.abs(np.subtract(found, eager)).max())}

@@ -1,0 +1,210 @@
+"""What the commands share: error reporting, stderr, and the options that mean the same in each."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jnn_deploy.engines import BACKENDS, PRECISIONS
+from jnn_deploy.errors import JnnError, printable, redacted
+
+Decorator = Callable[[Any], Any]
+FRACTION, POSITIVE = click.FloatRange(0, 1), click.IntRange(min=1)
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def say(line: str) -> None:
+    print(printable(redacted(line)), file=sys.stderr, flush=True)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+
+class Command(click.Command):
+    """A user's mistake ends as a line on stderr. SIGTERM unwinds as Ctrl-C does."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        settings["context_settings"] = {
+            "help_option_names": ["-h", "--help"],
+            "max_content_width": 100,
+        }
+        super().__init__(*args, **settings)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            say(f"Error: {error.format_message()} See {ctx.info_name} --help.")
+            ctx.exit(2)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("jnn_deploy"), _Stderr()
+        level, log.propagate = log.level, False
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        if reconfigure := getattr(sys.stdout, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+        try:
+            with on_signals(lambda number: sys.exit(128 + number)):
+                return super().invoke(ctx)
+        except BrokenPipeError:  # the reader has what it wanted
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except JnnError as error:
+            say(f"Error: {error}")
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            say(f"Error: {place}{error.strerror or error}: check the path and the disk")
+        except MemoryError:
+            say("Error: out of memory: use fewer queries, or smaller pictures or batches")
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+            log.propagate = True
+        return ctx.exit(1)
+
+
+@contextmanager
+def on_signals(handle: Callable[[int], Any]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(n, lambda number, frame: handle(number)) for n in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+class Numbers(click.ParamType):
+    """Such as 1,2,4."""
+
+    name = "N,N,..."
+
+    def __init__(self, kind: type = int, group: int = 1) -> None:
+        self._kind, self._group = kind, group
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        try:
+            numbers = [self._kind(part) for part in value.replace(",", " ").split()]
+        except ValueError:
+            self.fail(f"{value!r} is not numbers with commas between them.", param, ctx)
+        if not numbers or len(numbers) % self._group:
+            self.fail(f"{value!r} must hold numbers in groups of {self._group}.", param, ctx)
+        step = self._group
+        return (
+            numbers if step == 1 else [numbers[n : n + step] for n in range(0, len(numbers), step)]
+        )
+
+
+def options(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def take(given: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Remove these options from a command's arguments, and give those that were set."""
+    return {name: value for name in names if (value := given.pop(name)) is not None}
+
+
+ENGINE = ("backend", "device", "precision", "threads")
+machine_options = options(
+    click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto"),
+    click.option("--device", default="auto", metavar="[auto|cpu|cuda|cuda:N]"),
+    click.option("--threads", type=POSITIVE, help="On a CPU. Default: one for each core."),
+)
+engine_options = options(
+    machine_options,
+    click.option("--precision", type=click.Choice(["auto", *PRECISIONS]), default="auto"),
+)
+
+SEARCH = ("conf", "iou", "roi", "tile", "exclusive")
+search_options = options(
+    click.option("--conf", type=FRACTION, help="Keep boxes that score above this."),
+    click.option("--iou", type=FRACTION, help="Of boxes that overlap this much, keep the best."),
+    click.option("--roi", type=Numbers(float), metavar="X1,Y1,X2,Y2", help="Search only there."),
+    click.option("--tile", type=int, metavar="PX", help="Also search tiles, for small things."),
+    click.option("--exclusive", is_flag=True, help="Where boxes overlap, keep the best query's."),
+)
+
+SETTINGS = ("size", "layout", "anchors", "conf")
+setting_options = options(
+    click.option("--size", type=int, metavar="PX", help="The side of the network's input."),
+    click.option("--layout", type=click.Choice(["authors", "paper"]), help="Of a DarkNet."),
+    click.option("--anchors", type=Numbers(float, 2), metavar="W,H,...", help="In cells."),
+    click.option("--conf", type=FRACTION, help="The model's default threshold."),
+)
+
+data_options = options(
+    click.option(
+        "--data",
+        "paths",
+        type=PATH,
+        multiple=True,
+        help="COCO JSON, a VOC folder or list; for a recognizer, class folders or a zip too.",
+    ),
+    click.option("--images", type=PATH, help="The photos, if they are not beside the labels."),
+    click.option("--patterns", type=PATH, help="Instead of --data: pictures to paste on --photos."),
+    click.option("--photos", type=PATH),
+    click.option("--variety", type=FRACTION, default=1.0, help="How much pasting may alter them."),
+)
+
+
+@contextmanager
+def progress_bar(what: str, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, total, note)`. It draws only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda *state: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn(what),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total, note="": bar.update(
+            task, completed=done, total=total, description=note
+        )
+
+
+def print_table(
+    header: Sequence[str], rows: Mapping[str, Sequence[str]] | Sequence[Sequence[str]]
+) -> None:
+    """On stdout, with every cell as plain text."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(printable(name)), overflow="fold") for name in header)
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, show_header=any(header), pad_edge=False, show_edge=False
+    )
+    for row in (
+        [(name, *cells) for name, cells in rows.items()] if isinstance(rows, Mapping) else rows
+    ):
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 400)
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), end="\n\n", flush=True)

@@ -1,0 +1,126 @@
+"""jnn-detect."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jnn_deploy.cli import common
+from jnn_deploy.cli.common import PATH, POSITIVE
+from jnn_deploy.errors import DeviceError, JnnError
+
+_SAMPLING = ("stride", "start", "end", "max_fps", "track", "batch")
+
+
+@click.command("jnn-detect", cls=common.Command)
+@click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
+@click.option(
+    "--engine",
+    "model",
+    type=PATH,
+    help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
+)
+@click.option(
+    "--query",
+    "queries",
+    multiple=True,
+    required=True,
+    metavar="[NAME=]PATH",
+    help="An example picture, a saved query, or a folder with a file or sub-folder for each query. "
+    "photo.jpg#X1,Y1,X2,Y2 cuts one out, and clip.mp4@SECONDS#X1,Y1,X2,Y2 does so from video.",
+)
+@click.option("--save", type=PATH, help="Draw the boxes into a video, a picture or a folder.")
+@click.option("--jsonl", type=PATH, help="A line of JSON for each frame; - is stdout.")
+@click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
+@click.option("--show", is_flag=True, help="In a window. Q closes it.")
+@click.option("--track", is_flag=True, help="Give each thing an id that lasts.")
+@common.search_options
+@click.option("--stride", type=POSITIVE, default=1, help="Search every Nth frame.")
+@click.option("--start", type=float, default=0.0, metavar="SECONDS")
+@click.option("--end", type=float, metavar="SECONDS")
+@click.option("--max-fps", type=float, help="Search at most this many frames of each second.")
+@click.option("--batch", type=POSITIVE, help="The most frames that go to the engine together.")
+@common.engine_options
+@click.option("--ray", metavar="ADDRESS", help="Spread files over this cluster, into --jsonl DIR.")
+@click.option("--force", is_flag=True, help="Replace existing outputs.")
+def main(
+    sources: tuple[str, ...],
+    model: Path | None,
+    queries: tuple[str, ...],
+    ray: str | None,
+    **given: Any,
+) -> None:
+    """Find each query in images, folders, videos, webcams (0) and RTSP or HTTP streams.
+
+    In --save and --jsonl, {source} stands for the source's name and %Y %m %d %H %M %S for the time
+    in UTC, so that files roll over.
+    """
+    from jnn_deploy.cli.queries import read_queries, split_name
+    from jnn_deploy.detector import Detector
+    from jnn_deploy.video.outputs import Outputs
+    from jnn_deploy.video.sources import Source, open_sources
+
+    engine = common.take(given, common.ENGINE)
+    options = common.take(given, (*common.SEARCH, *_SAMPLING))
+    outputs = Outputs(**given)
+    named = [Source(origin, name) for name, origin in map(split_name, sources)]
+    readers = open_sources(named, options["stride"])
+    sought, query_files = read_queries(queries)
+    if ray:
+        from jnn_deploy.video.cluster import sweep
+
+        with common.progress_bar("files") as progress:
+            sweep(
+                ray,
+                readers,
+                sought,
+                outputs.for_cluster(),
+                model,
+                engine,
+                options,
+                outputs.force,
+                progress,
+            )
+        return
+    outputs.check(readers, query_files, model)
+    with Detector(model, **engine) as detector:
+        _run(detector.stream(named, sought, audio=outputs.save is not None, **options), outputs)
+
+
+def _run(stream: Any, outputs: Any) -> None:
+    from jnn_deploy.video.outputs import expected_frames
+
+    signals: list[int] = []
+    failure = None
+
+    def stop(number: int) -> None:  # between two results, so that every file ends whole
+        signals.append(number)
+        stream.stop()
+
+    with common.on_signals(stop), ExitStack() as stack, stream:
+        sinks = [stack.enter_context(sink) for sink in outputs.sinks(stream)]
+        moving = not all(reader.still for reader in stream.readers)
+        with common.progress_bar("frames", moving or len(stream.readers) > 1) as progress:
+            total = expected_frames(stream) if sys.stderr.isatty() else None
+            events = stream.events()
+            while True:
+                try:
+                    event = next(events, None)
+                except DeviceError:
+                    raise
+                except JnnError as error:  # some sources failed: what the others gave is kept
+                    failure, event = error, None
+                if event is None:
+                    break
+                for sink in sinks:
+                    sink.take(event)
+                if sys.stderr.isatty():
+                    progress(stream.counters.frames, total, str(stream.counters))
+    if moving and stream.counters.frames:
+        common.say(f"{stream.counters.frames} frames: {stream.counters}")
+    if failure:
+        raise failure
+    if signals:
+        sys.exit(128 + signals[0])

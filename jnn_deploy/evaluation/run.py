@@ -1,0 +1,114 @@
+"""The whole of jnn-eval: open each engine in turn, and put all through the same test."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from jnn_deploy.datasets import read_annotated
+from jnn_deploy.datasets.classes import Classes, read_classes
+from jnn_deploy.detector import Detector
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.errors import JnnError, require
+from jnn_deploy.evaluation import detection, recognition, report, trials
+from jnn_deploy.files import check_outputs
+from jnn_deploy.recognizer import Recognizer
+
+Say = Callable[[str], None]
+_FILES = ("scores.json", "precision-recall.png", "sheet.jpg", "roc.png")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    paths: Sequence[Path] = ()
+    images: Path | None = None
+    patterns: Path | None = None
+    photos: Path | None = None
+    variety: float = 1.0
+    classes: Sequence[str] = ()
+    queries: Path | None = None
+    wrong_queries: bool = False
+    search: Mapping[str, Any] = field(default_factory=dict)
+    ways: int = 5
+    episodes: int = 1000
+    scenes: int = 200
+    seed: int = 0
+    out: Path | None = None
+    force: bool = False
+
+
+def compare(
+    entrants: Sequence[tuple[Path | None, str]],
+    machine: Mapping[str, Any],
+    job: Evaluation,
+    say: Say = print,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> tuple[list[str], report.Table]:
+    """Each entrant is a model and a precision. Returns the table's column labels and rows."""
+    if bool(job.paths) == bool(job.patterns or job.photos):
+        raise JnnError("give the test data as --data, or as --patterns with --photos")
+    if job.out:
+        require("matplotlib", "train", "--out")
+        check_outputs([job.out / name for name in _FILES], job.paths, job.force)
+    results: dict[str, Any] = {}
+    task = None
+    test: Any = None
+    for model, precision in entrants:
+        engine = open_engine(model, precision=precision, task=task, **machine)
+        task = engine.manifest.task
+        test = test or (_trial if task == "detector" else _episodes)(job, say)
+        label = f"{model or 'shipped'}, {engine.backend.name} {engine.precision}"
+        if task == "detector":
+            with Detector(engine) as detector:
+                results[label] = detection.evaluate(detector, test, progress=progress, **job.search)
+        else:
+            with Recognizer(engine) as recognizer:
+                results[label] = recognition.evaluate(recognizer, test)
+    if task == "detector":
+        if job.out:
+            report.write_detection(results, test, job.out)
+        return list(results), report.detection_table(results)
+    if job.out:
+        report.write_recognition(results, job.out)
+    return list(results), report.recognition_table(results)
+
+
+def _trial(job: Evaluation, say: Say) -> Any:
+    if job.paths:
+        data = read_annotated(job.paths, job.images)
+        _check_classes(job, data.examples())
+        beside = job.paths[0].parent / "queries" if job.paths[0].is_file() else None
+        folder = job.queries or (beside if beside and beside.is_dir() else None)
+        say(f"Queries: {folder or 'a box of each class, whose photo is then not scored for it'}")
+        trial = trials.from_annotations(
+            data.only(job.classes) if job.classes else data, folder, job.seed
+        )
+    else:
+        require("torch", "train", "Pasting patterns")
+        from jnn_deploy.training.pasting import read_pasted
+
+        source, notes = read_pasted(job.patterns, job.photos, variety=job.variety)
+        trial = replace(trials.from_pasting(source, job.scenes, seed=job.seed), notes=notes)
+    for note in trial.notes:
+        say(f"Note: {note}")
+    return trial.with_wrong_queries() if job.wrong_queries else trial
+
+
+def _episodes(job: Evaluation, say: Say) -> Any:
+    if not job.paths:
+        raise JnnError("a recognizer is scored on classes: give --data")
+    runs = recognition.read_runs(job.paths[0])
+    classes = runs[1] if runs else read_classes(job.paths, job.images)
+    _check_classes(job, classes.samples)
+    for note in classes.notes:
+        say(f"Note: {note}")
+    if job.classes:
+        classes = Classes({name: classes.samples[name] for name in job.classes})
+    drawn = recognition.draw_episodes(classes, job.ways, job.episodes, job.seed)
+    return {f"{job.ways}-way": drawn, **({"official runs": runs[0]} if runs else {})}
+
+
+def _check_classes(job: Evaluation, known: Mapping[str, Any]) -> None:
+    for name in job.classes:
+        if name not in known:
+            raise JnnError(f"the data has no class {name!r}: check its spelling")

@@ -1,0 +1,206 @@
+"""Containers to timed frames, through PyAV."""
+
+import logging
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from jnn_deploy.errors import JnnError, redacted
+from jnn_deploy.files import PathLike, existing_file
+from jnn_deploy.frames import Frame, reformat
+from jnn_deploy.images import Pixels, to_picture
+from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot, Sound
+
+log = logging.getLogger("jnn_deploy")
+PATIENCE = 10.0  # seconds, for a network that should be delivering
+_TEXT_FORMATS = ("tty", "bin", "xbin", "idf")  # FFmpeg plays text files as video
+
+
+class Decoder:
+    """A container's picture, and its audio if asked for. Damaged packets are skipped."""
+
+    def __init__(self, container: Any, name: str, audio: bool, live: bool) -> None:
+        cover = av.stream.Disposition.attached_pic
+        pictures = [
+            s for s in container.streams.video if s.codec_context and not s.disposition & cover
+        ]
+        if not pictures or container.format.name in _TEXT_FORMATS:
+            raise JnnError(f"{name} holds no video: give a video, an image or a folder")
+        self.video = pictures[0]
+        self.video.thread_type = "SLICE" if live else "AUTO"  # threads on frames hold several back
+        sounds = [s for s in container.streams.audio if audio and s.codec_context][:1]
+        self.streams, self.damaged = [self.video, *sounds], 0
+        self._sound: Sound | None = [] if sounds else None
+        self._interval = 1 / float(self.video.guessed_rate or self.video.average_rate or 30)
+        self._converter, self._lock = VideoReformatter(), threading.Lock()
+
+    def pictures(self, packets: Iterable[Any]) -> Iterator[Any]:
+        for packet in packets:
+            try:
+                if packet.is_corrupt:
+                    raise av.InvalidDataError(0, "cut short")
+                frames = packet.decode()
+            except av.FFmpegError:
+                self.damaged += packet.stream is self.video
+                continue
+            if packet.stream is self.video:
+                yield from frames
+            elif self._sound is not None:
+                self._sound += [(frame.time, frame) for frame in frames if frame.time is not None]
+
+    def frame(self, picture: Any) -> Frame:
+        return Frame(picture, self._to_bgr)
+
+    def duration(self, picture: Any) -> float:
+        known = picture.duration and picture.time_base
+        return float(picture.duration * picture.time_base) if known else self._interval
+
+    def take_sound(self, origin: float) -> Sound | None:
+        if self._sound is None:
+            return None
+        sound, self._sound = self._sound, []
+        return [(time - origin, frame) for time, frame in sound]
+
+    def _to_bgr(self, picture: Any) -> Pixels:
+        with self._lock:
+            return reformat(self._converter, picture, format="bgr24").to_ndarray()
+
+
+class Clock:
+    """A container's times as seconds since its first frame. They never go back."""
+
+    def __init__(self, origin: float | None = None, floor: float = 0.0) -> None:
+        self.origin, self.next, self._last = origin, floor, -1.0
+
+    def time(self, stamp: float | None, duration: float) -> float:
+        if stamp is not None and (self.origin is None or stamp - self.origin < self._last - 1):
+            self.origin = stamp - self.next  # at the start, or where the times begin again
+        time = self.next if stamp is None or self.origin is None else stamp - self.origin
+        self._last = max(time, self._last, 0.0)
+        self.next = self._last + duration
+        return self._last
+
+
+@contextmanager
+def opened(location: PathLike, name: str) -> Iterator[Any]:
+    remote = isinstance(location, str) and "://" in location
+    address = location if remote else f"file:{existing_file(location, 'a video or an image')}"
+    try:
+        container = av.open(
+            str(address), metadata_errors="replace", timeout=PATIENCE if remote else None
+        )
+    except av.FFmpegError as error:
+        raise JnnError(
+            f"{name} is cut short or is not a video ({error.strerror}): give a video or an image"
+        ) from None  # the cause would show an address with its password
+    with container:
+        yield container
+
+
+def read_file(
+    location: PathLike,
+    name: str,
+    sampling: Sampling,
+    audio: bool = False,
+    stop: threading.Event | None = None,
+) -> Iterator[Shot | Ended]:
+    """Every readable frame that the sampling takes, and then the end."""
+    skipped, origin = _frames_before(location, name, sampling.start)
+    with opened(location, name) as container:
+        decoder, sampler = Decoder(container, name, audio, live=False), Sampler(sampling)
+        clock, index, early = Clock(origin), skipped, False
+        if origin is not None:
+            at = int((origin + sampling.start) / decoder.video.time_base)
+            container.seek(at, stream=decoder.video)
+        for picture in decoder.pictures(_packets(container, decoder)):
+            duration = decoder.duration(picture)
+            time = clock.time(picture.time, duration)
+            if early := sampler.is_past(time) or bool(stop and stop.is_set()):
+                break
+            if sampler.takes(time):
+                sound = decoder.take_sound(clock.origin or 0)
+                yield Shot(name, index, time, decoder.frame(picture), duration, sound=sound)
+            elif time < sampling.start - 2:
+                decoder.take_sound(0)
+            index += origin is None or time >= sampling.start - 1e-6
+        if not index and not early:
+            raise JnnError(f"no frame of {name} could be decoded: copy it again")
+        if decoder.damaged or (not early and clock.next < _length(decoder.video) - 1):
+            log.warning("%s is damaged or cut short: %d frames were readable", name, index)
+        end = min(clock.next, sampling.end or clock.next)
+        yield Ended(name, end, decoder.take_sound(clock.origin or 0))
+
+
+def count_frames(path: Path, sampling: Sampling) -> int | None:
+    """About how many the sampling takes, for a progress bar."""
+    with suppress(JnnError), opened(path, str(path)) as container:
+        video = Decoder(container, str(path), False, False).video
+        length, rate = _length(video), float(video.average_rate or 0) / sampling.stride
+        seconds = min(length, sampling.end or length) - sampling.start
+        return max(0, round(seconds * min(rate, sampling.max_fps or rate))) or None
+    return None
+
+
+def picture_at(clip: PathLike, time: float) -> Any:
+    """The first frame at or after that second."""
+    name = redacted(str(clip))
+    first = next(read_file(clip, name, Sampling(start=time)))
+    if isinstance(first, Ended):
+        raise JnnError(f"{name} ends before {time} s: give an earlier time")
+    return to_picture(first.image.bgr)
+
+
+def spread_over(clip: Path, count: int) -> Iterator[Frame]:
+    """About `count` frames from all parts of it."""
+    stride = -(-(count_frames(clip, Sampling()) or count) // count)
+    shots = read_file(clip, str(clip), Sampling(stride=stride))
+    return (shot.image for shot in shots if isinstance(shot, Shot))
+
+
+def _packets(container: Any, decoder: Decoder) -> Iterator[Any]:
+    try:
+        yield from container.demux(decoder.streams)
+    except av.FFmpegError:
+        decoder.damaged += 1
+        flush = av.Packet()
+        flush.stream, flush.time_base = decoder.video, decoder.video.time_base
+        yield flush
+
+
+def _length(video: Any) -> float:
+    """What the file says of its picture's length, in seconds."""
+    if video.duration:
+        return float(video.duration * video.time_base)
+    hours, minutes, seconds = (video.metadata.get("DURATION", "").split(":") + [""] * 3)[:3]
+    with suppress(ValueError):  # Matroska's way
+        return (
+            3600 * int(hours)
+            + 60 * int(minutes)
+            + float(seconds)
+            - float((video.start_time or 0) * video.time_base)
+        )
+    return 0.0
+
+
+def _frames_before(location: PathLike, name: str, start: float) -> tuple[int, float | None]:
+    """Their count and the first one's time, undecoded; (0, None) if a seek is not to be trusted."""
+    if start < 2:
+        return 0, None
+    with opened(location, name) as container, suppress(av.FFmpegError):
+        if not {"mov", "matroska"} & set(container.format.name.split(",")):
+            return 0, None
+        times: list[float] = []
+        for packet in container.demux(Decoder(container, name, False, False).video):
+            if packet.pts is not None and not packet.is_discard:
+                times.append(float(packet.pts * packet.time_base))
+                if times[-1] > times[0] + start + 10:
+                    break
+        if times:
+            first = min(times)
+            return sum(time - first < start - 1e-6 for time in times), first
+    return 0, None

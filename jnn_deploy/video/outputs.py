@@ -1,0 +1,102 @@
+"""From the outputs that a user names to sinks, with every refusal made before the work starts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jnn_deploy.bundle import model_files
+from jnn_deploy.drawing import check_picture_name
+from jnn_deploy.errors import JnnError
+from jnn_deploy.files import check_outputs
+from jnn_deploy.video.paths import Pattern
+from jnn_deploy.video.sinks import JsonLines, Pictures, Printed, Sink, Window
+from jnn_deploy.video.sources import Reader
+from jnn_deploy.video.stream import Stream
+from jnn_deploy.video.summary import Summary, summary_paths
+
+STDOUT = Path("-")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    save: Path | None = None
+    jsonl: Path | None = None
+    summary: Path | None = None
+    show: bool = False
+    force: bool = False
+
+    def check(self, readers: Sequence[Reader], inputs: Sequence[Path], model: Path | None) -> None:
+        fresh: list[Path] = [*summary_paths(self.summary)] if self.summary else []
+        growing: list[Path] = []  # appended to, or given another name if taken
+        for still in (True, False) if self.save else ():
+            if names := [reader.name for reader in readers if reader.still == still]:
+                pattern = self._saved(names, still)
+                if len(names) > 1 and not pattern.by_source:
+                    raise JnnError(
+                        f"{self.save} can hold one source: give a folder, or put {{source}} in it"
+                    )
+                (growing if pattern.dated and not still else fresh).extend(map(pattern.path, names))
+        if self.jsonl not in (None, STDOUT):
+            pattern = Pattern(self.jsonl or "", (reader.name for reader in readers))
+            live = {pattern.path(reader.name) for reader in readers if reader.live}
+            growing += live
+            fresh += {pattern.path(reader.name) for reader in readers} - live
+        sources = [*inputs, *model_files(model), *(reader.path for reader in readers)]
+        check_outputs([*fresh, *growing], sources, force=True)
+        check_outputs(fresh, [], self.force)
+
+    def sinks(self, stream: Stream) -> Iterator[Sink]:
+        stills = [reader.name for reader in stream.readers if reader.still]
+        clips = [reader.name for reader in stream.readers if not reader.still]
+        if self.show:
+            yield Window(stream.stop)
+        if self.save and stills:
+            yield Pictures(self._saved(stills, still=True))
+        if self.save and clips:
+            from jnn_deploy.video.writer import VideoWriter
+
+            yield VideoWriter(self._saved(clips, still=False).text, self.force, clips)
+        if self.summary:
+            yield Summary(self.summary)
+        if self.jsonl not in (None, STDOUT):
+            shared = "{source}" not in str(self.jsonl)
+            append = shared and any(reader.live for reader in stream.readers)
+            yield JsonLines(self.jsonl or "", append, (reader.name for reader in stream.readers))
+        elif self.jsonl or not (clips and (self.save or self.summary or self.show)):
+            yield Printed(as_json=self.jsonl is not None)
+
+    def for_cluster(self) -> Path:
+        folder = self.jsonl and ("{source}" in str(self.jsonl) or self.jsonl.suffix != ".jsonl")
+        if (
+            not self.jsonl
+            or not folder
+            or self.jsonl == STDOUT
+            or self.save
+            or self.summary
+            or self.show
+        ):
+            raise JnnError(
+                "--ray writes a file for each source: give --jsonl a folder, and no other output"
+            )
+        return self.jsonl
+
+    def _saved(self, names: Sequence[str], still: bool) -> Pattern:
+        assert self.save
+        if self.save.is_dir() or not self.save.suffix:
+            return Pattern(self.save / ("{source}.jpg" if still else "{source}.mp4"), names)
+        if still:
+            check_picture_name(self.save)
+        return Pattern(self.save, names)
+
+
+def expected_frames(stream: Stream) -> int | None:
+    """None if that is not known, or would take long to find out."""
+    clips = [reader.path for reader in stream.readers if not reader.still]
+    if len(clips) > 50 or not all(clips):
+        return None
+    total = len(stream.readers) - len(clips)
+    for clip in filter(None, clips):
+        from jnn_deploy.video.decoding import count_frames
+
+        total += count_frames(clip, stream.sampling) or 0
+    return total or None

@@ -1,0 +1,77 @@
+"""Output paths that depend on the source and the date, and files that keep what was there."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timezone
+from itertools import count
+from pathlib import Path
+
+from jnn_deploy import files
+from jnn_deploy.files import PathLike
+
+_DATE_FIELD = re.compile("%[YmdHMS]")
+_SYNC_SECONDS = 1.0
+
+
+class Pattern:
+    """A path with `{source}`, and `%Y %m %d %H %M %S` for the date and time in UTC."""
+
+    def __init__(self, text: PathLike, sources: Iterable[str] = ()) -> None:
+        self.text = os.fspath(text)
+        self.by_source, self.dated = "{source}" in self.text, bool(_DATE_FIELD.search(self.text))
+        self._labels: dict[str, str] = {}
+        self._uses: dict[str, int] = {}
+        self._started = datetime.now(timezone.utc)
+        for source in sources if self.by_source else ():
+            self._label(source)
+
+    def path(self, source: str, when: datetime | None = None) -> Path:
+        moment = when or self._started
+        text = _DATE_FIELD.sub(lambda field: moment.strftime(field[0]), self.text)
+        return Path(text.replace("{source}", self._label(source)) if self.by_source else text)
+
+    def _label(self, source: str) -> str:
+        """Safe as a file's name, and no other source's, even where case is ignored."""
+        if source not in self._labels:
+            address = source.partition("://")[2].rpartition("@")[2]
+            name = address or (
+                Path(source).stem if os.path.isfile(source) or "/" in source else source
+            )
+            label = stem = re.sub(r"[^\w.-]+", "_", name).strip("._")[:80] or "source"
+            while label.lower() in self._uses:
+                self._uses[stem.lower()] += 1
+                label = f"{stem}-{self._uses[stem.lower()]}"
+            self._uses[label.lower()], self._labels[source] = 1, label
+        return self._labels[source]
+
+
+def unused(path: Path) -> Path:
+    """`path`, or else the first free one of path-1, path-2 and so on."""
+    others = (path.with_stem(f"{path.stem}-{n}") for n in count(1))
+    return next(other for other in others if not other.exists()) if path.exists() else path
+
+
+class Destination:
+    """Where a long write goes: to `path` itself if that is free, and else beside it until done."""
+
+    def __init__(self, path: Path, in_place: bool = False) -> None:
+        self.path, self._synced = path, time.monotonic()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.target = files.scratch_beside(path) if path.is_file() and not in_place else path
+
+    def sync_now_and_then(self) -> None:
+        if time.monotonic() - self._synced > _SYNC_SECONDS and self.target.is_file():
+            files.flush_to_disk(self.target)
+            self._synced = time.monotonic()
+
+    def finish(self, keep: bool) -> None:
+        if self.target == self.path:
+            return
+        if keep:
+            files.flush_to_disk(self.target)
+            self.target.replace(self.path)
+        with suppress(FileNotFoundError):
+            self.target.unlink()

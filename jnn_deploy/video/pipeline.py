@@ -1,0 +1,186 @@
+"""The threads: one for each source being read, and one for inference, joined by bounded queues."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from jnn_deploy.errors import JnnError
+from jnn_deploy.video.shots import Ended, Result, Shot
+from jnn_deploy.video.sources import Reader, Reading
+
+Event = Result | Ended
+Infer = Callable[[list[Shot]], Callable[[], list[Result]]]  # submits, and gives the way to wait
+OPEN_FILES = 8
+_POLL = 0.05  # so that a signal handler need only set a flag
+_LAST_WAIT = 1.8
+_KEPT_SOUND = 1000  # audio frames of dropped shots
+
+
+class Pipeline:
+    def __init__(
+        self,
+        readers: Sequence[Reader],
+        how: Reading,
+        prepare: Callable[[Shot], None],
+        infer: Infer,
+        batch: int,
+        overlap: bool,
+    ) -> None:
+        """`prepare` runs on a source's thread. With `overlap`, two batches are in flight."""
+        self._how, self._prepare, self._infer = how, prepare, infer
+        self._batch, self._overlap = batch, overlap
+        self._changed = threading.Condition()
+        self._inboxes: deque[deque[Shot | Ended]] = deque()
+        self._outbox: deque[Event] = deque()
+        self._fault: BaseException | None = None
+        self._inferring = True
+        self.dropped: Counter[str] = Counter()
+        clips = deque(reader for reader in readers if reader.path and not reader.still)
+        queues = [deque([reader]) for reader in readers if not reader.path]
+        queues += [clips] * min(len(clips), OPEN_FILES)
+        queues += filter(None, [deque(reader for reader in readers if reader.still)])  # in order
+        self._reading = len(queues)
+        self._threads = [self._thread("read", self._read, queue) for queue in queues]
+        self._threads.append(self._thread("infer", self._run_inference))
+
+    def events(self) -> Iterator[Event]:
+        """Start, and stop again however the consumer leaves."""
+        try:
+            for thread in self._threads:
+                thread.start()
+            while self._until(lambda: self._outbox or not self._inferring):
+                with self._changed:
+                    if not self._outbox:
+                        break
+                    event = self._outbox.popleft()
+                    self._changed.notify_all()
+                yield event
+            if self._fault:
+                raise self._fault
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._how.stop.set()
+        deadline = time.monotonic() + _LAST_WAIT
+        for thread in self._threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                # A source may be stuck in a read. Inference is never left running inside a library.
+                thread.join(
+                    None if thread is self._threads[-1] else max(0, deadline - time.monotonic())
+                )
+
+    def _thread(self, name: str, work: Callable[..., None], *args: Any) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work(*args)
+            except BaseException as error:  # the consumer raises it
+                self._fault = self._fault or error
+                self._how.stop.set()
+
+        return threading.Thread(target=guarded, name=f"jnn-{name}", daemon=True)
+
+    def _until(self, ready: Callable[[], Any]) -> bool:
+        """False if the pipeline stopped first."""
+        with self._changed:
+            while not self._how.stop.is_set():
+                if ready():
+                    return True
+                self._changed.wait(_POLL)
+        return False
+
+    def _put(self, queue: deque[Any], item: Any, room: int) -> bool:
+        with self._changed:
+            if accepted := self._until(lambda: len(queue) < room):
+                queue.append(item)
+                self._changed.notify_all()
+            return accepted
+
+    def _read(self, readers: deque[Reader]) -> None:
+        inbox: deque[Shot | Ended] = deque()
+        with self._changed:
+            self._inboxes.append(inbox)
+        while not self._how.stop.is_set():
+            with self._changed:
+                if not readers:
+                    self._reading -= 1
+                    self._changed.notify_all()
+                    return
+                reader = readers.popleft()
+            with closing(self._items(reader)) as items:
+                for item in items:
+                    if isinstance(item, Shot) and reader.live:
+                        self._replace(inbox, item)
+                    elif not self._put(inbox, item, max(3, min(self._batch, 8))):
+                        return
+
+    def _items(self, reader: Reader) -> Any:
+        try:
+            for item in reader.read(self._how):
+                if isinstance(item, Shot):
+                    item.arrived = item.arrived or time.monotonic()
+                    self._prepare(item)
+                yield item
+        except JnnError as error:
+            yield Ended(reader.name, error=error)
+
+    def _replace(self, inbox: deque[Any], shot: Shot) -> None:
+        """A live source keeps only its newest frame, but loses none of its sound."""
+        with self._changed:
+            if inbox:
+                stale = inbox.pop()
+                self.dropped[shot.source] += 1
+                shot.resumed |= stale.resumed
+                if stale.sound and shot.sound is not None:
+                    shot.sound = (stale.sound + shot.sound)[-_KEPT_SOUND:]
+            inbox.append(shot)
+            self._changed.notify_all()
+
+    def _take(self) -> list[Shot | Ended]:
+        """From each source in turn. A power of two of them, so that a GPU meets few shapes."""
+        taken: list[Shot | Ended] = []
+        with self._changed:
+            waiting = sum(isinstance(item, Shot) for inbox in self._inboxes for item in inbox)
+            left = self._batch if waiting >= self._batch else 1 << max(0, waiting.bit_length() - 1)
+            while left and any(self._inboxes):
+                self._inboxes.rotate(-1)
+                if self._inboxes[0]:
+                    taken.append(self._inboxes[0].popleft())
+                    left -= isinstance(taken[-1], Shot)
+            self._changed.notify_all()
+        return taken
+
+    def _run_inference(self) -> None:
+        running: Iterable[Event] | None = None
+        # A live frame is taken only when its result has room, or it would go stale in the queue.
+        room = max(2, self._batch)
+        while self._until(lambda: len(self._outbox) < room) and self._until(
+            lambda: running is not None or any(self._inboxes) or not self._reading  # noqa: B023
+        ):
+            items = self._take()
+            if not items and running is None:
+                break
+            finished, running = running, self._submit(items) if items else None
+            if not self._overlap:
+                finished, running = running, None
+            for event in finished or ():
+                self._put(self._outbox, event, 2 * room)
+        with self._changed:
+            self._inferring = False
+            self._changed.notify_all()
+
+    def _submit(self, items: list[Shot | Ended]) -> Iterator[Event]:
+        """Returns at once on a GPU. Going through the events waits for them."""
+        shots = sorted(
+            (item for item in items if isinstance(item, Shot)), key=lambda s: s.image.shape
+        )
+        wait = self._infer(shots)
+
+        def events() -> Iterator[Event]:
+            results = {id(result.shot): result for result in wait()}
+            yield from (item if isinstance(item, Ended) else results[id(item)] for item in items)
+
+        return events()

@@ -1,0 +1,208 @@
+"""Everything that frames can come from, behind one interface."""
+
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy.errors import JnnError, redacted, require
+from jnn_deploy.files import existing_file
+from jnn_deploy.frames import is_on_gpu, to_frame
+from jnn_deploy.images import Color, is_image
+from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot
+
+VIDEO_SUFFIXES = frozenset(
+    ".3gp .avi .flv .h264 .h265 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm "
+    ".wmv".split()
+)
+_FILE_OVER_HTTP = re.compile(r"https?://[^?#]*\.(avi|m4v|mkv|mov|mp4|webm)([?#].*)?$", re.I)
+_POSITION_MS, _FPS, _FRAME_COUNT = 0, 5, 7  # OpenCV's CAP_PROP_ numbers
+
+
+@dataclass(frozen=True)
+class Source:
+    """A source with what cannot be told from it: its name, and an iterable's rate and liveness."""
+
+    origin: Any
+    name: str | None = None
+    live: bool = False
+    fps: float = 30.0
+
+
+class Reading(NamedTuple):
+    sampling: Sampling
+    stop: threading.Event
+    audio: bool = False
+    color: Color = "bgr"
+    cuda_stream: int | None = None
+
+
+@dataclass
+class Reader:
+    name: str
+    live: bool = False
+    path: Path | None = None  # if it is a file here
+    still: bool = False
+
+    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+        raise NotImplementedError
+
+
+@dataclass
+class PictureFile(Reader):
+    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+        yield Shot(self.name, 0, 0.0, to_frame(self.path, how.color, None))
+        yield Ended(self.name)
+
+
+@dataclass
+class VideoFile(Reader):
+    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+        from jnn_deploy.video.decoding import read_file
+
+        return read_file(self.path or "", self.name, how.sampling, how.audio, how.stop)
+
+
+@dataclass
+class Address(Reader):
+    address: str = field(default="", repr=False)
+
+    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+        from jnn_deploy.video.decoding import read_file
+        from jnn_deploy.video.live import IsAFile, LiveReader
+
+        if self.live:
+            try:
+                yield from LiveReader(self.address, self.name, how.audio, how.stop).shots(
+                    how.sampling
+                )
+            except IsAFile:
+                self.live = False
+        if not self.live:
+            yield from read_file(self.address, self.name, how.sampling, how.audio, how.stop)
+
+
+@dataclass
+class Frames(Reader):
+    """An iterable of frames. A live one may yield None to say that it lost its picture."""
+
+    frames: Iterable[Any] = ()
+    fps: float = 30.0
+
+    def timed(self) -> Iterator[tuple[Any, float | None]]:
+        return ((frame, None) for frame in self.frames)
+
+    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+        sampler, index, seconds, began, outage = Sampler(how.sampling), 0, 0.0, None, False
+        for frame, stamp in self.timed():
+            if how.stop.is_set():
+                break
+            if frame is None and self.live:
+                outage = index > 0
+                continue
+            now = time.monotonic()
+            began = now if began is None else began
+            seconds = now - began if self.live else max(seconds, stamp or index / self.fps)
+            if sampler.is_past(seconds):
+                break
+            if sampler.takes(seconds):
+                utc = datetime.now(timezone.utc) if self.live else None
+                image = to_frame(frame, how.color, how.cuda_stream)
+                image = image.copy() if isinstance(image, np.ndarray) else image  # it may be reused
+                yield Shot(self.name, index, seconds, image, 1 / self.fps, utc, outage, None, now)
+                outage = False
+            index += 1
+        yield Ended(self.name, min(seconds + 1 / self.fps, how.sampling.end or float("inf")))
+
+
+@dataclass
+class Capture(Frames):
+    """A cv2.VideoCapture. It stays the caller's to release."""
+
+    capture: Any = None
+
+    def timed(self) -> Iterator[tuple[Any, float | None]]:
+        while (got := self.capture.read())[0]:
+            yield got[1], self.capture.get(_POSITION_MS) / 1000
+
+
+def open_sources(given: Any, stride: int = 1) -> list[Reader]:
+    """From one source, a list of them, or a dict by name. A folder gives a reader for each file."""
+    if isinstance(given, Mapping):
+        sources = [replace(_wrapped(each), name=str(name)) for name, each in given.items()]
+    elif isinstance(given, (list, tuple)) and not (given and _is_frame(given[0])):
+        sources = [_wrapped(each) for each in given]
+    else:
+        sources = [_wrapped(given)]
+    readers = [r for n, source in enumerate(sources) for r in _readers(source, n, stride)]
+    seen = set[str]()
+    for reader in readers:
+        if reader.name in seen:
+            raise JnnError(f"two sources are named {reader.name}: give it once, or name each")
+        seen.add(reader.name)
+    return readers
+
+
+def _wrapped(given: Any) -> Source:
+    return given if isinstance(given, Source) else Source(given)
+
+
+def _is_frame(given: Any) -> bool:
+    return isinstance(given, Image.Image) or is_on_gpu(given) or getattr(given, "ndim", 0) in (2, 3)
+
+
+def _readers(source: Source, number: int, stride: int) -> list[Reader]:
+    origin, name = source.origin, source.name
+    if isinstance(origin, (int, np.integer)) or (
+        isinstance(origin, str) and origin.isdecimal() and not os.path.exists(origin)
+    ):
+        name = name or f"camera{origin}"
+        if sys.platform == "win32":
+            capture = require("cv2", "opencv", "A webcam on Windows").VideoCapture(int(origin))
+            return _readers(Source(capture, name), number, stride)
+        device = str(origin) if sys.platform == "darwin" else f"/dev/video{origin}"
+        return [Address(name, live=True, address=device)]
+    if isinstance(origin, str) and re.match(r"[a-z][a-z0-9+.-]+://|/dev/(video|v4l)", origin):
+        return [
+            Address(name or redacted(origin), not _FILE_OVER_HTTP.match(origin), address=origin)
+        ]
+    if isinstance(origin, (str, os.PathLike)):
+        return _files(Path(origin), name, stride)
+    if hasattr(origin, "grab"):
+        if not origin.isOpened():
+            raise JnnError("the cv2.VideoCapture is not open: check what it was given")
+        live, fps = source.live or origin.get(_FRAME_COUNT) <= 0, origin.get(_FPS)
+        fps = fps if fps > 0 else source.fps
+        return [Capture(name or f"capture{number}", live, fps=fps, capture=origin)]
+    frames = [origin] if _is_frame(origin) else origin
+    if not isinstance(frames, Iterable) or not source.fps > 0:
+        raise JnnError(
+            "a source is a path, an address, a camera's number, a cv2.VideoCapture, or an iterable "
+            f"of frames with an fps above 0, not {type(origin).__name__}"
+        )
+    return [Frames(name or f"frames{number}", source.live, frames=frames, fps=source.fps)]
+
+
+def _files(path: Path, name: str | None, stride: int) -> list[Reader]:
+    if not path.is_dir():
+        still = is_image(existing_file(path, "a video, an image or a folder"))
+        return [(PictureFile if still else VideoFile)(name or str(path), path=path, still=still)]
+    files = sorted(p for p in path.iterdir() if p.is_file() and not p.name.startswith("."))
+    stills = [file for file in files if is_image(file)][::stride]
+    clips = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
+    if not stills and not clips:
+        raise JnnError(f"{path} holds no pictures or videos: give the folder that they are in")
+    named = {file: f"{name}/{file.name}" if name else str(file) for file in (*stills, *clips)}
+    return [
+        *(PictureFile(named[file], path=file, still=True) for file in stills),
+        *(VideoFile(named[file], path=file) for file in clips),
+    ]

@@ -1,0 +1,68 @@
+import os
+import shutil
+
+import pytest
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", RAY_USAGE_STATS_ENABLED="0")
+
+from tests.support import cases, spots
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from jnn_deploy.cuda.device import open_gpu
+        from jnn_deploy.errors import JnnError
+
+        try:
+            open_gpu()
+        except JnnError as error:
+            (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["JNN_CACHE_DIR"] = str(folder)
+    yield
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def case(tmp_path_factory):
+    """case(name): a folder with a checkpoint, three pictures and an --fp16 bundle. Made once."""
+    root = tmp_path_factory.mktemp("cases")
+    yield lambda name: cases.folder(name, root)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def tiny(case, tmp_path):
+    """A narrow detector's folder, which the test may change."""
+    return shutil.copytree(case("darknet"), tmp_path / "tiny")
+
+
+@pytest.fixture
+def spotter():
+    with spots.detector() as detector:
+        yield detector
+
+
+@pytest.fixture(scope="session")
+def host_gpu(tmp_path_factory):
+    from tests.support.host_gpu import HostDevice, build_kernels
+
+    library = build_kernels(tmp_path_factory.mktemp("kernels"))
+    return lambda: HostDevice(library)
+
+
+@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    from jnn_deploy.cuda.device import open_gpu
+
+    device = request.getfixturevalue("host_gpu")() if request.param == "host" else open_gpu()
+    with device.active():
+        yield device

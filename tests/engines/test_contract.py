@@ -1,0 +1,172 @@
+"""The one suite that every engine passes. "host" is the real GPU path on the host's device."""
+
+import importlib.util
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from jnn_deploy import Detector, JnnError, Recognizer
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.cuda.engine import CudaEngine
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.models.checkpoint import load_model
+from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.preprocess import prepare, prepare_all
+from tests.reference.make_case import image
+from tests.support import cases, plain
+from tests.support.host_gpu import OnDevice
+
+CPU = ["onnxruntime", "winograd", "openvino", "torch", "host"]
+GPU = [
+    pytest.param(f"{n} cuda", marks=pytest.mark.gpu) for n in ("tensorrt", "onnxruntime", "torch")
+]
+
+
+@pytest.fixture(params=[*CPU, *GPU])
+def start(request, tmp_path):
+    """start(folder): this engine on that folder's bundle, in FP32."""
+    backend, _, device = request.param.partition(" ")
+    packages = {"tensorrt": ["tensorrt", "tensorrt_rtx"], "openvino": ["openvino"]}.get(backend)
+    if packages and not any(map(importlib.util.find_spec, packages)):
+        pytest.skip(f"{backend} is not installed")
+
+    def opened(folder):
+        path = cases.manifest(folder)
+        if backend == "tensorrt":
+            path = export(path, Export(tmp_path, precision="fp32", trt=True, force=True)).path
+        if backend in ("onnxruntime", "winograd", "host") and not device:
+            inner = OnnxRuntime(open_bundle(path), "fp32", 2, winograd=backend == "winograd")
+            if backend != "host":
+                return Engine(inner)
+            return CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")()))
+        try:
+            return open_engine(path, backend, device or "cpu", "fp32")
+        except JnnError as error:
+            if "could not start CUDA" in str(error) or "torch has no CUDA" in str(error):
+                pytest.skip(str(error))
+            raise
+
+    yield opened
+    shutil.rmtree(tmp_path)
+
+
+def test_the_authors_detector_gives_what_their_code_gives(start, case):
+    out = case("authors-detector")
+    with Detector(start(out)) as detector:
+        engine, stems = detector.engine, ("query", "other")
+        bound = engine.bind([[engine.encode(Image.open(out / f"{stem}.png"))] for stem in stems])
+        heads = engine.forward(
+            prepare(Image.open(out / "target.png"), engine.manifest.frame_input)[None], bound
+        )
+        for stem, head in zip(stems, heads[0], strict=True):
+            wanted = np.load(cases.EXPECTED / f"authors-detector.{stem}.head.npy")
+            np.testing.assert_allclose(head.reshape(wanted.shape), wanted, atol=1e-3)
+        cases.assert_original_boxes(detector, out)
+
+
+@pytest.mark.parametrize("name", ["authors-recognizer", "koch-batchnorm"])
+def test_the_published_recognizers_give_what_their_code_gives(start, case, name):
+    out, wanted = case(name), cases.expected(name)
+    with Recognizer(start(out)) as recognizer:
+        examples = [recognizer.encode(out / f"{stem}.png") for stem in wanted]
+        scores = recognizer.score(out / "target.png", examples)
+    np.testing.assert_allclose(scores, [x["probability_same"] for x in wanted.values()], atol=1e-4)
+
+
+@pytest.mark.parametrize("family", cases.NARROW)
+def test_every_family_on_a_batch_in_chunks(start, case, family):
+    model, engine = load_model(case(family) / "ckpt.pt").model, start(case(family))
+    engine.max_queries = 2
+    examples = [image(40 + 9 * n, 50, n) for n in range(3)]
+    queries = [torch.tensor(x) for x in prepare_all(examples, model.query_inputs).values()]
+    bound = engine.bind([[engine.encode(picture)] for picture in examples])
+    for size in ((160, 90), (70, 110)):
+        frames = np.stack([prepare(image(*size, n), model.frame_input) for n in range(2)])
+        wanted = model(torch.tensor(frames), queries).detach()
+        np.testing.assert_allclose(
+            engine.forward(frames, bound), wanted, atol=1e-3 if wanted.ndim > 2 else 1e-4
+        )
+
+
+def test_boxes_follow_changes_of_query_size_and_threshold(start, case):
+    model = load_model(case("darknet") / "ckpt.pt").model
+    pictures = [image(50, 40, n) for n in range(3)]
+    anchors = np.tile(model.settings.anchors, (3, 1, 1))
+    with Detector(start(case("darknet"))) as detector:
+        one, two = detector.encode(pictures[0], "one"), detector.encode(pictures[1:], "two")
+        steps = [
+            ([one], 200),
+            ([one], 200),
+            ([one], 200),
+            ([two, one], 200),
+            ([one], 131),
+            ([one], 200),
+        ]
+        for number, (queries, width) in enumerate(steps * 2):
+            frames, conf = [image(width, 150, number), image(90, 120, number)], 0.4 + number / 50
+            examples = [picture for query in queries for picture in query.pictures]
+            owners = [n for n, query in enumerate(queries) for _ in query.pictures]
+            feed = torch.tensor(prepare_all(examples, model.query_inputs)["query"])
+            for frame, found in zip(
+                frames, detector.detect_batch(frames, queries, conf), strict=True
+            ):
+                head = (
+                    model(torch.tensor(np.array(frame.resize((128, 128))))[None], [feed])[0]
+                    .detach()
+                    .numpy()
+                )
+                rows = [
+                    [*row[:5], owners[row[5]]]
+                    for row in plain.decode(head, anchors, frame.size, conf)
+                ]
+                wanted = plain.nms(rows, 0.45)
+                assert len(wanted) > 0
+                assert found.class_id.tolist() == wanted[:, 5].tolist()
+                np.testing.assert_allclose(found.xyxy, wanted[:, :4], atol=0.05)
+
+
+@pytest.mark.parametrize("options", [{"tile": 90}, {"roi": (20, 30, 150, 400), "exclusive": True}])
+def test_tiles_and_regions_agree_with_the_checkpoint(start, case, options):
+    out = case("correlation")
+    found = []
+    for engine in (start(out), out / "ckpt.pt"):
+        with Detector(engine, device="cpu") as detector:
+            queries = [detector.encode(out / f"{stem}.png") for stem in ("query", "other")]
+            scores = detector.engine.scores(Image.open(out / "target.png"), queries[0].pictures)
+            conf = float(np.format_float_scientific(np.quantile(scores, 0.97), 0))
+            found.append(detector.detect(out / "target.png", queries, min(conf, 0.99), **options))
+    assert len(found[1]) > 0
+    order = [np.lexsort((*each.xyxy.round().T, each.class_id)) for each in found]
+    cases.assert_same(found[0][order[0]], found[1][order[1]], pixels=0.1)
+
+
+def test_eight_threads_get_the_results_of_one(start, case):
+    frames = [image(100 + 20 * (n % 3), 90, n) for n in range(24)]
+    with Detector(start(case("darknet"))) as detector:
+        queries = [detector.encode(image(40, 40, n)) for n in range(2)]
+
+        def detect(n):
+            return detector.detect(frames[n], queries[n % 2], 0.6)
+
+        alone = list(map(detect, range(24)))
+        with ThreadPoolExecutor(8) as pool:
+            for found, wanted in zip(pool.map(detect, range(24)), alone, strict=True):
+                cases.assert_same(found, wanted)
+
+
+def test_submitted_work_can_be_waited_for_in_any_order_and_after_closing(start, case):
+    frames = [np.array(image(100, 90, n)) for n in range(5)]
+    with Detector(start(case("darknet"))) as detector:
+        query = detector.encode(image(40, 40, 9))
+        wanted = [detector.detect(frame, query) for frame in frames]
+        pending = [detector.submit(frame, query) for frame in frames]
+        for frame in frames:
+            frame[:] = 0
+    for handle, each in zip(pending[::-1], wanted[::-1], strict=True):
+        cases.assert_same(handle.wait(), each)

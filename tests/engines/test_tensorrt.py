@@ -1,0 +1,157 @@
+"""Real builds with TensorRT-RTX, and the runner's Python against a stand-in for the GPU's half."""
+
+import logging
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from jnn_deploy import Detector, JnnError
+from jnn_deploy.bundle import SHIPPED, open_bundle
+from jnn_deploy.engines import choice
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.optimize import exporting
+from jnn_deploy.optimize.exporting import Export, export
+from tests.support import cases
+from tests.support.commands import refuses, succeeds
+from tests.support.host_gpu import OnDevice
+
+
+@pytest.fixture
+def rtx(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    return pytest.importorskip("tensorrt_rtx")
+
+
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [
+        *((family, "fp16") for family in cases.NARROW),
+        ("darknet", "fp32"),
+        ("darknet", "int8"),
+        ("shipped", "fp32"),
+    ],
+)
+def test_real_plans_are_built(rtx, case, tmp_path, family, precision):
+    source = SHIPPED if family == "shipped" else cases.manifest(case(family))
+    calibration = case(family) if precision == "int8" else None
+    bundle = export(source, Export(tmp_path, "m", precision, calibration, trt=True, max_batch=2))
+    assert [plan.graph for plan in bundle.plans()] == list(bundle.manifest.roles)
+    for plan in bundle.plans():
+        assert (plan.precision, plan.version, plan.max_batch) == (precision, rtx.__version__, 2)
+        assert bundle.file(plan.file).read_bytes()[:4] == b"ftrt"  # trtexec loads it as it is
+
+
+def test_with_no_tensorrt(tiny, monkeypatch):
+    for name in ("tensorrt", "tensorrt_rtx"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert "No TensorRT engine will be built" in succeeds("export", tiny / "det.json").stderr
+    assert "[tensorrt]" in refuses("export", tiny / "det.json", "--trt")
+
+
+@pytest.fixture
+def planned(rtx, tiny, host_gpu, monkeypatch):
+    """A bundle with real plans, whose loading and running is handed to ONNX Runtime."""
+    gpu = host_gpu()
+    monkeypatch.setattr(exporting, "find_gpu", lambda: gpu)
+    monkeypatch.setattr(choice, "open_gpu", lambda ordinal: gpu)
+    bundle = export(tiny / "det.json", Export(precision="fp32", max_queries=2, trt=True))
+    inner = OnnxRuntime(bundle, "fp32", 1)
+
+    def like(real, **members):
+        assert all(hasattr(real, name) for name in members)
+        return SimpleNamespace(**members)
+
+    def context(role):
+        shapes, pointers, frozen = {}, {}, []
+
+        def setter(table):
+            def put(name, value):
+                assert not frozen, "a captured context was changed"
+                table[name] = value
+                return True
+
+            return put
+
+        def execute(stream):
+            frozen.extend([True] * (stream in gpu._capturing))
+            graph, arrays = bundle.manifest.graphs[role], {}
+            sizes = {
+                "frames": shapes.get("frames", [0])[0],
+                "queries": shapes[graph.inputs[-1].name][0],
+            }
+            assert sizes["queries"] <= (1 if role == "query" else 2)
+            assert sizes["frames"] <= 4
+            for t in (*graph.inputs, *graph.outputs):
+                arrays[t.name] = SimpleNamespace(
+                    pointer=pointers[t.name], shape=t.sized(sizes), dtype=t.dtype
+                )
+            runner = OnDevice(inner, gpu)
+            runner.stream = stream
+            runner.launcher(role)(arrays)
+            return True
+
+        return like(
+            rtx.IExecutionContext,
+            set_device_memory=lambda pointer, size: None,
+            set_input_shape=setter(shapes),
+            set_tensor_address=setter(pointers),
+            execute_async_v3=execute,
+            is_stream_capturable=lambda stream: True,
+        )
+
+    def load(content):
+        role = next(p.graph for p in bundle.plans() if bundle.file(p.file).read_bytes() == content)
+        cache = like(
+            rtx.IRuntimeCache, serialize=lambda: b"kernels", deserialize=lambda content: True
+        )
+        config = like(
+            rtx.IRuntimeConfig,
+            set_execution_context_allocation_strategy=lambda strategy: None,
+            dynamic_shapes_kernel_specialization_strategy=None,
+            create_runtime_cache=lambda: cache,
+            set_runtime_cache=lambda cache: True,
+        )
+        return like(
+            rtx.ICudaEngine,
+            device_memory_size_v2=64,
+            create_runtime_config=lambda: config,
+            create_execution_context=lambda config: context(role),
+        )
+
+    runtime = like(rtx.Runtime, deserialize_cuda_engine=load)
+    monkeypatch.setattr(rtx, "Runtime", lambda logger: runtime)
+    return SimpleNamespace(folder=tiny, gpu=gpu, inner=inner)
+
+
+def test_the_runner_keeps_to_the_profile_and_is_captured(planned):
+    out = planned.folder
+    frames = [out / "target.png"] * 5
+    with Detector(out / "det.json") as detector, Detector(out / "ckpt.pt", device="cpu") as eager:
+        assert "TensorRT-RTX" in str(detector.engine)
+        queries = [detector.encode(out / f"{stem}.png") for stem in ("query", "other", "target")]
+        wanted = eager.detect(frames[0], queries, 0.7)
+        for _ in range(3):
+            cases.assert_same(detector.detect_batch(frames, queries, 0.7)[4], wanted)
+    assert planned.gpu.replays == 2
+
+
+def test_a_plan_for_another_version_gets_the_command_that_rebuilds_it(planned, caplog):
+    path = planned.folder / "det.json"
+    version = open_bundle(path).manifest.plans[0].version
+    path.write_text(path.read_text().replace(version, "0.9"))
+    with pytest.raises(JnnError, match=rf"tensorrt_rtx 0\.9.*run jnn-export {path} --trt"):
+        open_engine(path.with_suffix(".trt"))
+    with caplog.at_level(logging.WARNING, "jnn_deploy"):
+        assert open_engine(path).backend.name != "tensorrt"
+    assert f"jnn-export {path} --trt" in caplog.text
+
+
+def test_an_engine_that_fails_the_probe_is_refused(planned, monkeypatch, tmp_path):
+    monkeypatch.setenv("JNN_CACHE_DIR", str(tmp_path / "new"))
+    right = planned.inner.run
+    monkeypatch.setattr(planned.inner, "run", lambda *a: [x + np.float32(0.1) for x in right(*a)])
+    with pytest.raises(JnnError, match="differs from the trained model"):
+        open_engine(planned.folder / "det.trt")

@@ -1,0 +1,74 @@
+"""Seeded checkpoints and their bundles: the published layouts, and a narrow one of each family."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+EXPECTED = Path(__file__).parents[1] / "reference" / "expected"
+NARROW = {
+    "darknet": {"width": 8, "size": 128},
+    "correlation": {"width": 8, "size": 96, "scales": [2, 3]},
+    "alexnet-jnn": {"width": 8, "vector": 32, "size": 127},
+    "alexnet-siamese": {"width": 8, "vector": 32},
+    "koch": {"widths": [4, 8, 8, 8], "vector": 32},
+    "koch-bn": {"widths": [4, 8, 8, 8], "vector": 32},
+    "vgg": {"widths": [4, 8, 8], "vector": 32},
+}
+
+
+def seeded(family, seed=0, **settings):
+    """With weights under which the output depends on both pictures."""
+    from jnn_deploy.models.checkpoint import build_model
+    from tests.reference.make_case import state_dict
+
+    model = build_model(family, {**NARROW[family], **settings})
+    tensors = {key: list(value.shape) for key, value in model.state_dict().items()}
+    model.load_state_dict(state_dict({"tensors": tensors, "gain": 1.0, "gains": {}}, seed))
+    return model.eval()
+
+
+def folder(name, root):
+    import torch
+
+    from jnn_deploy.models.checkpoint import describe
+    from jnn_deploy.optimize.exporting import Export, export
+    from tests.reference.make_case import image, write_case
+
+    out = root / name
+    if not (out / "done").exists():
+        if name in NARROW:
+            out.mkdir(exist_ok=True)
+            torch.save(describe(seeded(name)), out / "ckpt.pt")
+            for seed, (stem, size) in enumerate(
+                {"query": (60, 40), "other": (50, 70), "target": (200, 150)}.items()
+            ):
+                image(*size, seed).save(out / f"{stem}.png")
+        else:
+            write_case(name, out)
+        export(out / "ckpt.pt", Export(out, precision="fp16", trt=False, force=True))
+        (out / "done").touch()
+    return out
+
+
+def manifest(out):
+    return next(path for path in (out / "det.json", out / "rec.json") if path.exists())
+
+
+def expected(name):
+    return json.loads((EXPECTED / f"{name}.json").read_text())
+
+
+def assert_original_boxes(detector, out):
+    for stem, wanted in expected("authors-detector").items():
+        query = detector.encode(out / f"{stem}.png")
+        found = detector.detect(out / "target.png", query, wanted["conf"], wanted["iou"])
+        rows = np.array(wanted["xyxy_score"])
+        np.testing.assert_allclose(found.xyxy, rows[:, :4], atol=0.5)
+        np.testing.assert_allclose(found.confidence, rows[:, 4], atol=1e-4)
+
+
+def assert_same(found, wanted, pixels=0.02):
+    assert found.class_id.tolist() == wanted.class_id.tolist()
+    np.testing.assert_allclose(found.xyxy, wanted.xyxy, atol=pixels)
+    np.testing.assert_allclose(found.confidence, wanted.confidence, atol=1e-4)

@@ -1,0 +1,188 @@
+"""The device interface on the host.
+
+Streams are as lazy as CUDA allows: nothing runs until something waits for it, so a missing
+dependency reads stale data. New and freed memory is poisoned, and a guard follows each allocation.
+"""
+
+import ctypes
+import subprocess
+import threading
+import weakref
+from collections import deque
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from jnn_deploy.cuda.compiler import kernel_source
+from jnn_deploy.engines.base import GpuBackend
+
+POISON, GUARD = 0xCD, 256
+
+
+def build_kernels(folder):
+    (folder / "kernels.cu").write_text(kernel_source())
+    flags = "-std=c++20 -O2 -ffp-contract=off -Wall -Werror -shared -fPIC -pthread".split()
+    source = Path(__file__).with_suffix(".cpp")
+    subprocess.run(["g++", *flags, "-I", folder, source, "-o", folder / "kernels.so"], check=True)
+    return ctypes.CDLL(str(folder / "kernels.so"))
+
+
+class _Owner:
+    pass
+
+
+class HostDevice:
+    name, ordinal, capability = "the host", 0, (9, 0)
+
+    def __init__(self, library):
+        self._library, self._lock, self._local = library, threading.RLock(), threading.local()
+        self._queues, self._capturing, self._memory = {1: deque()}, {}, []
+        self.live_bytes = self.copied_bytes = self.replays = self.waits = 0
+
+    @contextmanager
+    def active(self):
+        self._local.depth = getattr(self._local, "depth", 0) + 1
+        try:
+            yield
+        finally:
+            self._local.depth -= 1
+
+    def _check(self, capturable=True):
+        assert getattr(self._local, "depth", 0), "no context is current"
+        assert capturable or threading.get_ident() not in {t for t, _ in self._capturing.values()}
+
+    def allocate(self, size):
+        self._check(capturable=False)
+        assert size > 0
+        memory, owner = np.full(size + GUARD, POISON, np.uint8), _Owner()
+        self._memory.append(memory)
+        self.live_bytes += size
+        weakref.finalize(owner, self._free, memory)
+        return memory.ctypes.data, owner
+
+    def _free(self, memory):
+        memory[:-GUARD] = POISON
+        self.live_bytes -= len(memory) - GUARD
+
+    def assert_no_overrun(self):
+        assert all((memory[-GUARD:] == POISON).all() for memory in self._memory)
+
+    def pinned(self, size):
+        pointer, owner = self.allocate(size)
+        buffer = (ctypes.c_uint8 * size).from_address(pointer)
+        buffer.owner = owner
+        return np.frombuffer(buffer, np.uint8)
+
+    def stream(self):
+        self._queues[handle := len(self._queues) + 10] = deque()
+        return handle
+
+    def queue(self, stream, work):
+        self._check()
+        (self._capturing[stream][1] if stream in self._capturing else self._queues[stream]).append(
+            work
+        )
+
+    def copy(self, stream, target, source, size):
+        def work():
+            self.copied_bytes += size
+            ctypes.memmove(target, source, size)
+
+        self.queue(stream, work)
+
+    def launch(self, stream, kernel, grid, block, args):
+        assert min(grid) > 0
+        assert max(grid[1:]) < 65536
+        values, dims = [np.array(arg) for arg in args], np.array([grid, block], np.uint32)
+        function = getattr(self._library, f"launch_{kernel}")
+        function.restype = ctypes.c_bool
+
+        def work():
+            pointers, sizes = (
+                np.array(x, np.uint64)
+                for x in zip(*((v.ctypes.data, v.nbytes) for v in values), strict=True)
+            )
+            assert function(dims.ctypes, pointers.ctypes, sizes.ctypes, len(values)), kernel
+
+        self.queue(stream, work)
+
+    def record(self, stream):
+        self._check(capturable=False)
+        passed = []
+        self.queue(stream, lambda: passed.append(True))
+        return stream, passed
+
+    def follow(self, stream, event):
+        self.queue(stream, lambda: self._drain(*event))
+
+    def wait(self, event):
+        self._check(capturable=False)
+        self.waits += 1
+        self._drain(*event)
+
+    def _drain(self, stream, passed):
+        with self._lock:
+            while not passed:
+                self._queues[stream].popleft()()
+
+    def capture(self, stream, work):
+        self._capturing[stream] = threading.get_ident(), []
+        try:
+            work()
+        finally:
+            _, frozen = self._capturing.pop(stream)
+
+        def replay():
+            self.replays += 1
+            for each in frozen:
+                self.queue(stream, each)
+
+        return replay
+
+
+def view(pointer, shape, dtype):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(pointer), dtype).reshape(shape)
+
+
+class OnDevice(GpuBackend):
+    """A CPU back end that reads and writes the host device's memory, when its stream gets to it."""
+
+    name, version = "host", "1"
+
+    def __init__(self, inner, gpu, max_batch=2, max_queries=2):
+        self._inner, self.manifest, self.precision = inner, inner.manifest, inner.precision
+        self.gpu, self.stream = gpu, gpu.stream()
+        self.max_batch, self.max_queries = max_batch, max_queries
+
+    def launcher(self, role):
+        graph = self.manifest.graphs[role]
+
+        def launch(arrays):
+            views = {name: view(x.pointer, x.shape, x.dtype) for name, x in arrays.items()}
+
+            def work():
+                outputs = self._inner.run(role, {t.name: views[t.name] for t in graph.inputs})
+                for tensor, output in zip(graph.outputs, outputs, strict=True):
+                    assert output.shape == views[tensor.name].shape
+                    views[tensor.name][...] = output
+
+            self.gpu.queue(self.stream, work)
+
+        return launch
+
+
+class Foreign:
+    """Another library's GPU array: any view of a device buffer."""
+
+    def __init__(self, buffer, shape, strides=None, offset=0, stream=None):
+        self.buffer = buffer
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": shape,
+            "strides": strides,
+            "data": (buffer.pointer + offset, False),
+            "stream": stream,
+        }
