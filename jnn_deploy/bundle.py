@@ -1,5 +1,6 @@
 """A bundle on disk: the manifest and the files that it lists. The only handover from export."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -108,7 +109,20 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
     for role in manifest.roles:
         if role not in manifest.graphs or not manifest.graphs[role].outputs:
             raise JnnError(f"{path} lists no {role} graph: export it again")
+    if manifest.seal != _seal(text):
+        raise JnnError(
+            f"{path} was edited or damaged, and no longer describes its graphs: "
+            "export it again; only conf and iou may be changed by hand"
+        )
     return Bundle(path, manifest)
+
+
+def _seal(text: str | bytes) -> str:
+    """From the JSON itself, so that fields which later releases add do not change it."""
+    content = msgspec.json.decode(text)
+    parts = [content.get(key) for key in ("task", "stride", "frame_input", "query_inputs")]
+    parts += [[key, g["file"], g["inputs"], g["outputs"]] for key, g in sorted(content["graphs"].items())]
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
 def model_files(given: Path | None) -> list[Path]:
@@ -158,6 +172,7 @@ def publish(staged: Path, path: Path, manifest: Manifest) -> Bundle:
     previous = _previous(path)
     _roll_back(path)
     before = open_bundle(path).manifest if path.exists() else None
+    manifest = msgspec.structs.replace(manifest, seal=_seal(msgspec.json.encode(manifest)))
     (staged / path.name).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     arriving = [name for name in (*manifest.files, path.name) if (staged / name).exists()]
     leaving = before.files.keys() - manifest.files.keys() if before else set()

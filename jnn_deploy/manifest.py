@@ -105,6 +105,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     checkpoint: Origin | None = None
     parity: tuple[Parity, ...] = ()
     plans: tuple[Plan, ...] = ()
+    seal: str = ""  # a hash of what must agree with the graphs
 
     def graph(self, role: str, precision: str) -> Graph:
         """The variant in this precision, or else the FP32 source."""

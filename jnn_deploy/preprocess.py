@@ -43,7 +43,9 @@ def prepare(image: Pixels | Image.Image, spec: ImageInput, color: Color = "rgb")
     if spec.color == "grey":
         picture = picture.convert("L")
     at = place(*picture.size, spec)
-    resized = np.asarray(picture.resize((at.width, at.height), _FILTERS[spec.filter]))
+    # Rows first, as the models were trained. For some shapes, newer Pillows start with columns.
+    narrowed = picture.resize((at.width, picture.height), _FILTERS[spec.filter])
+    resized = np.asarray(narrowed.resize((at.width, at.height), _FILTERS[spec.filter]))
     return _framed(resized.reshape(at.height, at.width, -1), at, spec)
 
 

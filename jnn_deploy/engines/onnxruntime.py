@@ -42,17 +42,23 @@ class OnnxRuntime(CpuBackend):
         options.intra_op_num_threads = self.threads
         # Its threads would spin on after a run, and starve the decoder and the host program.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        return self._ort.InferenceSession(self._graph(role), options, ["CPUExecutionProvider"])
 
-    def _graph(self, role: str) -> Path | bytes:
+        def session(graph: Path | bytes) -> Any:
+            return self._ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+        bundle, path = self._bundle, self._bundle.graph_file(role, self.precision)
         if role != "query" and self._winograd:
-            return _winograd_file(self._bundle, role)
-        path = self._bundle.graph_file(role, self.precision)
-        if role != "query" and self.precision == "int8":
+            path = files.cache_path("winograd", _WINOGRAD_VERSION, bundle.identity("fp32"), role)
+            with suppress(Exception):  # it is not there yet, or is damaged
+                return session(path)
+            from jnn_deploy.optimize.winograd import write_winograd
+
+            write_winograd(bundle, role, path)
+        elif role != "query" and self.precision == "int8":
             from jnn_deploy.optimize import graph, int8
 
-            return bytes(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
-        return path
+            return session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
+        return session(path)
 
 
 class OnnxRuntimeCuda(GpuBackend):
@@ -117,14 +123,3 @@ def _options(ort: Any) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     return options
-
-
-def _winograd_file(bundle: Bundle, role: str) -> Path:
-    path = files.cache_path(
-        "winograd", _WINOGRAD_VERSION, bundle.identity("fp32"), role
-    ).with_suffix(".onnx")
-    if not (path.exists() and path.with_suffix(".weights").exists()):
-        from jnn_deploy.optimize.winograd import write_winograd
-
-        write_winograd(bundle, role, path)
-    return path

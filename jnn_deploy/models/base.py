@@ -35,6 +35,7 @@ class Model(nn.Module):
     task: ClassVar[Literal["detector", "recognizer"]] = "detector"
     Settings: ClassVar[type[msgspec.Struct]]
     stride: ClassVar[int] = 1
+    iou: ClassVar[float] = 0.45
 
     settings: Any
     frame_input: ImageInput
@@ -70,6 +71,7 @@ class Model(nn.Module):
             query_inputs=self.query_inputs,
             stride=self.stride,
             conf=self.settings.conf,
+            iou=self.iou,
         )
 
 

@@ -56,6 +56,7 @@ class Correlation(Model, Stages):
     family = "correlation"
     Settings = Settings
     stride = CELL
+    iou = 0.3  # a larger template often fires around the same thing
     mean: Tensor
     std: Tensor
 

@@ -1,6 +1,7 @@
 """The DarkNet19 JNN detector of Vargas et al., in the layouts of their code and of their paper."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -156,8 +157,15 @@ class DarkNet(Model):
         return self._joined(front, branch).unflatten(0, (-1, count))
 
     def pairs(self, frames: Tensor, queries: Tensor) -> Tensor:
-        """Frame i against query i, as in training: [N, A, 5, H, W]."""
-        return self._joined(self.front(frames), self.branch([queries]))
+        """Frame i against query i, as in training: [N, A, 5, H, W].
+
+        The branches share their batch norms, and so one set of running statistics. If each used its
+        own batch's, neither would meet in deployment what it met in training. So queries always
+        use the frames' running statistics.
+        """
+        with _running_statistics(self):
+            branch = self.branch([queries])
+        return self._joined(self.front(frames), branch)
 
     def _joined(self, front: Sequence[Tensor], branch: Cache) -> Tensor:
         def joint(n: int, x: Tensor) -> Tensor:
@@ -167,6 +175,19 @@ class DarkNet(Model):
 
     def split(self) -> Stages:
         return SplitDarkNet(self)
+
+
+@contextmanager
+def _running_statistics(model: nn.Module) -> Iterator[None]:
+    norms: list[Any] = [m for m in model.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
+    for norm in norms:
+        norm.eval()
+    try:
+        yield
+    finally:
+        for norm in norms:  # copies, since the backward pass needs them as they were
+            norm.train()
+            norm.running_mean, norm.running_var = norm.running_mean.clone(), norm.running_var.clone()
 
 
 class SplitDarkNet(Stages):

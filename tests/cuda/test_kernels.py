@@ -10,6 +10,7 @@ from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.cuda.resize import SOURCE, Resize, source_record
 from jnn_deploy.frames import NV12, GpuFrame, to_frame
 from jnn_deploy.manifest import ImageInput
+from jnn_deploy.preprocess import prepare
 from jnn_deploy.views import plan_views
 from tests.support import clips, plain
 from tests.support.host_gpu import Foreign
@@ -47,10 +48,10 @@ def test_resize_equals_pillow_bit_for_bit(gpu, kind, size):
     rgb = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
     bgr = DeviceArray.upload(gpu, gpu.stream(), rgb[..., ::-1])
     frame = GpuFrame.packed(bgr.pointer, rgb.shape, rgb.strides, "bgr")
-    wanted = Image.fromarray(rgb).resize((65, 33), Image.Resampling[kind.upper()])
-    np.testing.assert_array_equal(
-        resized(gpu, frame, ImageInput("x", ((65, 33),), filter=kind)), wanted
-    )
+    method, spec = Image.Resampling[kind.upper()], ImageInput("x", ((65, 33),), filter=kind)
+    wanted = Image.fromarray(rgb).resize((65, size[1]), method).resize((65, 33), method)
+    np.testing.assert_array_equal(prepare(rgb, spec), wanted)
+    np.testing.assert_array_equal(resized(gpu, frame, spec), wanted)
 
 
 @pytest.mark.parametrize(

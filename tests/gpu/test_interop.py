@@ -67,7 +67,7 @@ def test_a_pycuda_host():
     pytest.importorskip("pycuda")
     samples = ROOT / "examples" / "samples"
     code = (ROOT / "examples" / "pycuda_host.py").read_text()
-    assert "query" in python(code, samples / "query.png", samples / "photo.jpg")
+    assert "box" in python(code, samples / "box.png", samples / "scene.png")
 
 
 def test_training_in_mixed_precision(tmp_path):

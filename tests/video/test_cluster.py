@@ -1,0 +1,80 @@
+"""A real Ray cluster on loopback, with its dashboard and usage reports off."""
+
+import os
+import subprocess
+import tempfile
+
+import psutil
+import pytest
+
+from tests.support import clips
+from tests.support.commands import script, succeeds
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # one node, on loopback only
+    ray = pytest.importorskip("ray")
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        context = ray.init(
+            "local",
+            num_cpus=2,
+            include_dashboard=False,
+            object_store_memory=200 << 20,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=folder,
+        )
+        try:
+            yield context.address_info["gcs_address"]
+        finally:
+            ray.shutdown()
+
+
+def busy_workers():
+    def is_busy(process):
+        try:
+            return "ray::_search" in " ".join(process.cmdline())
+        except psutil.Error:
+            return False
+
+    return list(filter(is_busy, psutil.Process(os.getpid()).children(recursive=True)))
+
+
+def test_a_killed_worker_changes_nothing_and_a_rerun_skips_what_is_done(cluster, case, tmp_path):
+    (archive := tmp_path / "archive").mkdir()
+    for n in range(4):
+        clips.write(archive / f"{n}.mp4", clips.moving(60 + n))
+    out = case("darknet")
+    job = [
+        "--engine",
+        out / "det.json",
+        "--query",
+        out / "query.png",
+        "--precision",
+        "fp32",
+        "--threads",
+        "1",
+        "--conf",
+        "0.7",
+        archive,
+    ]
+    succeeds("detect", *job, "--jsonl", tmp_path / "alone" / "{source}.jsonl")
+    sweep = [*script("detect"), *job, "--ray", cluster, "--jsonl", tmp_path / "swept"]
+
+    def results(name):
+        return {path.name: path.read_text() for path in (tmp_path / name).glob("[!.]*")}
+
+    (archive / "broken.mp4").write_text("no video")
+    with subprocess.Popen(sweep, stderr=subprocess.PIPE, text=True) as process:
+        clips.until(busy_workers, 120)[0].kill()
+        errors = process.communicate(timeout=240)[1]
+    assert errors.splitlines()[-1].startswith("Error: 1 of 5 sources failed"), errors
+    assert results("swept") == results("alone")
+
+    (archive / "broken.mp4").unlink()
+    (tmp_path / "swept" / "2.jsonl").unlink()
+    done = subprocess.run(sweep, capture_output=True, text=True, timeout=240, check=True)
+    assert "3 of 4 files are done already" in done.stderr
+    assert results("swept") == results("alone")
+    other = subprocess.run([*sweep, "--stride", "2"], capture_output=True, text=True, timeout=240)
+    assert "--force" in other.stderr
