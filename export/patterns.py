@@ -1,6 +1,6 @@
 """Make the folders of patterns and photos that the shipped detector is trained on.
 
-    python export/patterns.py OUT --icons node_modules/@iconify-json --photos coco/images
+    python -m export.patterns OUT --icons node_modules/@iconify-json --photos coco/images
 
 docs/training.md lists the packages that supply the material. No brand's logo is let in.
 """

@@ -1,7 +1,7 @@
 """Train the shipped detector, choose its threshold, and pack it into the package.
 
-    python export/patterns.py MATERIAL ...
-    python export/shipped.py MATERIAL --out runs/shipped
+    python -m export.patterns MATERIAL ...
+    python -m export.shipped MATERIAL --out runs/shipped
 
 A run that was cut off goes on where it stopped. docs/model-card.md describes the result.
 """

@@ -121,7 +121,9 @@ def _seal(text: str | bytes) -> str:
     """From the JSON itself, so that fields which later releases add do not change it."""
     content = msgspec.json.decode(text)
     parts = [content.get(key) for key in ("task", "stride", "frame_input", "query_inputs")]
-    parts += [[key, g["file"], g["inputs"], g["outputs"]] for key, g in sorted(content["graphs"].items())]
+    parts += [
+        [key, g["file"], g["inputs"], g["outputs"]] for key, g in sorted(content["graphs"].items())
+    ]
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 

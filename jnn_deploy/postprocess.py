@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 Rows = Floats  # [n, 6]: x1, y1, x2, y2, score, query
 
 MAX_CANDIDATES = 65_536  # above the threshold, for one query in one frame, before NMS
+_BLOCK = 48
 
 
 def decode(
@@ -49,19 +50,26 @@ def select(parts: Sequence[Rows], iou: float, exclusive: bool) -> Rows:
 def nms(boxes: Floats, scores: Floats, iou: float) -> NDArray[np.intp]:
     """Indices of the boxes kept, best first. Of equal scores, the earlier box wins."""
     order = np.argsort(-scores, kind="stable")
-    alive = boxes[order].T
-    alive = np.vstack([alive, (alive[2] - alive[0]) * (alive[3] - alive[1])])
-    kept = []
+    kept = [order[:0]]
+    while len(order):  # the best few settle it among themselves, and then thin out the rest
+        best, order = order[:_BLOCK], order[_BLOCK:]
+        beats, stays = _overlap(boxes[best], boxes[best], iou), np.ones(len(best), bool)
+        for n in np.flatnonzero(np.triu(beats, 1).any(1)):
+            if stays[n]:
+                stays[n + 1 :] &= ~beats[n, n + 1 :]
+        kept.append(best[stays])
+        order = order[~_overlap(boxes[kept[-1]], boxes[order], iou).any(0)]
+    return np.concatenate(kept)
+
+
+def _overlap(some: Floats, others: Floats, iou: float) -> NDArray[np.bool_]:
+    """[some, others]: whether their IoU reaches `iou`."""
+    a, b = some.T[:, :, None], np.ascontiguousarray(others.T)[:, None]
     with np.errstate(invalid="ignore"):
-        while len(order):
-            kept.append(order[0])
-            best, rest = alive[:, :1], alive[:, 1:]
-            sides = np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2])
-            np.maximum(sides, 0, out=sides)
-            shared = sides[0] * sides[1]
-            stays = ~(shared / (best[4] + rest[4] - shared) >= np.float32(iou))
-            alive, order = rest.compress(stays, axis=1), order[1:][stays]
-    return np.array(kept, np.intp)
+        sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+        shared = sides[0] * sides[1]
+        areas = [(x[2] - x[0]) * (x[3] - x[1]) for x in (a, b)]
+        return shared / (areas[0] + areas[1] - shared) >= np.float32(iou)
 
 
 def check_candidates(count: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from jnn_deploy.images import Color, Pixels
 from jnn_deploy.manifest import ImageInput
 
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+_STRIP_PIXELS = 1 << 18  # a thread's share of a large frame, small enough to stay in its cache
 
 
 class Placement(NamedTuple):
@@ -33,19 +35,34 @@ def place(width: int, height: int, spec: ImageInput) -> Placement:
     return Placement(size, (size[0] - w) // 2, (size[1] - h) // 2, w, h)
 
 
-def prepare(image: Pixels | Image.Image, spec: ImageInput, color: Color = "rgb") -> Pixels:
+def prepare(
+    image: Pixels | Image.Image,
+    spec: ImageInput,
+    color: Color = "rgb",
+    threads: Executor | None = None,
+) -> Pixels:
     """One picture as [H, W, C], ready to be stacked into the input that `spec` describes."""
-    if isinstance(image, Image.Image):
-        picture = image
-    else:
-        packed, size = np.ascontiguousarray(image).data, (image.shape[1], image.shape[0])
-        picture = Image.frombytes("RGB", size, packed, "raw", color.upper())  # type: ignore[arg-type]
-    if spec.color == "grey":
-        picture = picture.convert("L")
-    at = place(*picture.size, spec)
+    width, height = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
+    at, kernel = place(width, height, spec), _FILTERS[spec.filter]
+
+    def narrow(part: Pixels | Image.Image) -> Image.Image:
+        if not isinstance(part, Image.Image):
+            packed = np.ascontiguousarray(part).data
+            part = Image.frombytes("RGB", (width, len(part)), packed, "raw", color.upper())  # type: ignore[arg-type]
+        return (part.convert("L") if spec.color == "grey" else part).resize(
+            (at.width, part.height), kernel
+        )
+
     # Rows first, as the models were trained. For some shapes, newer Pillows start with columns.
-    narrowed = picture.resize((at.width, picture.height), _FILTERS[spec.filter])
-    resized = np.asarray(narrowed.resize((at.width, at.height), _FILTERS[spec.filter]))
+    if threads and isinstance(image, np.ndarray) and width * height > 2 * _STRIP_PIXELS:
+        tops = range(0, height, -(-_STRIP_PIXELS // width))
+        strips = list(threads.map(narrow, [image[top : top + tops.step] for top in tops]))
+        narrowed = Image.new(strips[0].mode, (at.width, height))
+        for top, strip in zip(tops, strips, strict=True):
+            narrowed.paste(strip, (0, top))
+    else:
+        narrowed = narrow(image)
+    resized = np.asarray(narrowed.resize((at.width, at.height), kernel))
     return _framed(resized.reshape(at.height, at.width, -1), at, spec)
 
 

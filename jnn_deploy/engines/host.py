@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,6 +73,8 @@ class Engine:
         self.max_queries = self.manifest.queries_a_run
         self.seconds = defaultdict[str, float](float)  # spent so far, by stage
         self._lock, self._process, self._local = threading.RLock(), os.getpid(), threading.local()
+        threads = getattr(backend, "threads", 1)  # they start on the first large frame
+        self._helpers = ThreadPoolExecutor(threads, "jnn-resize") if threads > 1 else None
 
     def __str__(self) -> str:
         backend = self.backend
@@ -164,6 +167,9 @@ class Engine:
 
     def close(self) -> None:
         """Wait for work in progress. Memory goes with the last reference to the engine."""
+        if self._helpers:
+            self._helpers, helpers = None, self._helpers
+            helpers.shutdown()
 
     def _run(self, role: str, feeds: dict[str, Any]) -> list[Floats]:
         return self.backend.run(role, feeds)
@@ -186,9 +192,9 @@ class Engine:
                 return self._local.scaler.prepare_decoded(frame.decoded)[None]
             frame, color = frame.bgr, "bgr"
         part = frame[top:bottom, left:right]
-        return (self._local.scaler.prepare(part, color) if quick else prepare(part, spec, color))[
-            None
-        ]
+        if quick:
+            return self._local.scaler.prepare(part, color)[None]
+        return prepare(part, spec, color, self._helpers)[None]
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

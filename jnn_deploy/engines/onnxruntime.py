@@ -40,6 +40,7 @@ class OnnxRuntime(CpuBackend):
     def _open(self, role: str) -> Any:
         options = _options(self._ort)
         options.intra_op_num_threads = self.threads
+        options.enable_mem_pattern = False  # it would set a second arena beside the first run's
         # Its threads would spin on after a run, and starve the decoder and the host program.
         options.add_session_config_entry("session.force_spinning_stop", "1")
 

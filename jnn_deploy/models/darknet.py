@@ -187,7 +187,10 @@ def _running_statistics(model: nn.Module) -> Iterator[None]:
     finally:
         for norm in norms:  # copies, since the backward pass needs them as they were
             norm.train()
-            norm.running_mean, norm.running_var = norm.running_mean.clone(), norm.running_var.clone()
+            norm.running_mean, norm.running_var = (
+                norm.running_mean.clone(),
+                norm.running_var.clone(),
+            )
 
 
 class SplitDarkNet(Stages):

@@ -3,8 +3,9 @@
 Maps stay channels-last from one such layer to the next, as rows: [N * H * W, C].
 """
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,7 +19,8 @@ from jnn_deploy.optimize import graph
 from jnn_deploy.optimize.graph import Rewrite, attributes
 
 _LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}  # 1/2 and -2 round better than 2 and -2
+_POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # the first m + 1; 1/2 and -2 round better than 2 and -2
+_LEAST_TILES = {6: 64, 4: 25, 3: 25, 2: 25}  # a larger m means larger weights, which few tiles waste
 _PAGE = 4096
 _ELEMENTWISE = ("Add", "LeakyRelu", "Relu")
 
@@ -32,7 +34,7 @@ def transforms(m: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Toom-Cook's matrices for data, filter and output: y = out @ ((filter @ g) * (data @ d))."""
 
     def powers(count: int) -> NDArray[Any]:  # at each point, and at infinity
-        return np.vstack([np.vander(_POINTS[m], count, increasing=True), np.eye(count)[-1]])
+        return np.vstack([np.vander(_POINTS[: m + 1], count, increasing=True), np.eye(count)[-1]])
 
     return np.linalg.inv(powers(m + 2)).T, powers(3), powers(m).T
 
@@ -44,7 +46,7 @@ def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
     sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
     feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in bundle.manifest.graphs[role].inputs}
     watched = [node.input[0] for node in model.graph.node if node.op_type == "Conv"]
-    shapes = {name: x.shape for name, x in next(graph.observe(model, [feeds], watched)).items()}
+    shapes = {name: x.shape for name, x in next(graph.observe(_hollow(model), [feeds], watched)).items()}
     with replacing(weights) as scratch, scratch.open("wb") as stream:
         new = _Winograd(model, weights.name, stream)
         _rewrite(model, new, shapes)
@@ -52,11 +54,23 @@ def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
     write_whole(path, content)
 
 
+def _hollow(model: ModelProto) -> ModelProto:
+    """With zeros for its large weights: the same shapes, in a fraction of the memory."""
+    new = Rewrite(model, "hollow")
+    for name, tensor in list(new.weights.items()):
+        if tensor.data_type == TensorProto.FLOAT and math.prod(tensor.dims) > _PAGE:
+            new.add("ConstantOfShape", new.constant(tensor.dims), output=name)
+    made = {node.output[0] for node in new.nodes}
+    new.weights = {name: x for name, x in new.weights.items() if name not in made}
+    new.nodes += model.graph.node
+    return new.finish()
+
+
 def _rewrite(model: ModelProto, new: "_Winograd", shapes: Mapping[str, tuple[int, ...]]) -> None:
     """`shapes` are those of a typical run, and only guide the choice of m: any size works."""
     for node in model.graph.node:
         if node.op_type == "Conv" and (m := new.tile_for(node, shapes[node.input[0]])):
-            new.replace(node, new.winograd(node, m))
+            new.replace(node, new.winograd(node, m, shapes[node.input[0]]))
         elif node.op_type == "Conv" and node.input[0] in new.rows and new.is_plain(node, 1):
             new.replace(node, new.pointwise(node))
         elif node.op_type in _ELEMENTWISE and all(name in new.rows for name in node.input):
@@ -67,13 +81,17 @@ def _rewrite(model: ModelProto, new: "_Winograd", shapes: Mapping[str, tuple[int
             new.keep(node, node.input, node.output)
 
 
+def _tiles(shape: tuple[int, ...], m: int) -> int:
+    return math.ceil(shape[2] / m) * math.ceil(shape[3] / m)
+
+
 class _Winograd(Rewrite):
     def __init__(self, model: ModelProto, file: str, stream: BinaryIO) -> None:
         super().__init__(model, "winograd")
         self._file, self._stream = file, stream
         self.rows: dict[str, _Rows] = {}
         self._indices: dict[tuple[str, int], tuple[str, str]] = {}
-        self._filters: dict[tuple[str, int], list[str]] = {}
+        self._filters: dict[tuple[str, int, bool], list[str]] = {}
 
     def matrix(self, values: NDArray[Any]) -> str:
         """A constant that lives in the weights file."""
@@ -100,11 +118,11 @@ class _Winograd(Rewrite):
         )
 
     def tile_for(self, node: NodeProto, shape: tuple[int, ...]) -> int:
-        """The m of F(m, 3), or 0. Larger tiles mean larger weights, which only many repay."""
+        """The m of F(m, 3), or 0."""
         if not self.is_plain(node, 3) or shape[1] < _LEAST_CHANNELS:
             return 0
-        cells = shape[2] * shape[3]
-        return 4 if cells >= 400 else 2 if cells >= 100 else 0
+        fitting = [m for m, least in _LEAST_TILES.items() if _tiles(shape, m) >= least]
+        return min(fitting, key=lambda m: _tiles(shape, m) * (m + 2) ** 2, default=0)
 
     def replace(self, node: NodeProto, rows: _Rows) -> None:
         """Also offer it channels-first under its old name, which is dropped if nothing reads it."""
@@ -127,39 +145,52 @@ class _Winograd(Rewrite):
         product = self.add("Gemm", source.name, self.matrix(weights.T), *node.input[2:])
         return _Rows(product, source.grid)
 
-    def winograd(self, node: NodeProto, m: int) -> _Rows:
+    def winograd(self, node: NodeProto, m: int, shape: tuple[int, ...]) -> _Rows:
         outputs, inputs, *_ = self.weights[node.input[1]].dims
-        source, side = self.as_rows(node.input[0], inputs), m + 2
+        source, side, bias = self.as_rows(node.input[0], inputs), m + 2, node.input[2:]
         data, _, out = transforms(m)
         into_tiles, out_of_tiles = self.indices(source.grid, m)
         zeros = self.constant(np.zeros((1, inputs)), np.float32)
         x = self.add("Gather", self.add("Concat", source.name, zeros, axis=0), into_tiles)
-        x = self.reshape(self.both_ways(data, x), -1, inputs)
-        parts = [f"{node.output[0]}_part{n}" for n in range(side * side)]
+        x = self.both_ways(data, x)
+        # ONNX Runtime repacks a batched product's weights on every run, and a plain one's never.
+        # Plain ones cost a Split and a Concat instead, so take whichever copies less.
+        batched = _tiles(shape, m) * (inputs + outputs) > inputs * outputs
+        filters = self.filters(node, m, batched)
+        if batched:
+            y = self.add("MatMul", self.reshape(x, side * side, -1, inputs), *filters)
+        else:
+            y, bias = self.product_at_each_point(self.reshape(x, -1, inputs), filters, bias), []
+        y = self.add("Gather", self.reshape(self.both_ways(out, y), -1, outputs), out_of_tiles)
+        return _Rows(self.add("Add", y, *bias) if bias else y, source.grid)
+
+    def product_at_each_point(self, x: str, filters: list[str], bias: Sequence[str]) -> str:
+        parts = [f"{x}_part{n}" for n in range(len(filters))]
         self.add("Split", x, axis=0, num_outputs=len(parts))
         self.nodes[-1].output[:] = parts
         # Every output sums the term of the point (1, 1) with weight 1, so the bias can ride on it.
+        carrier = math.isqrt(len(parts)) + 1
         products = [
-            self.add("Gemm", part, matrix, *(node.input[2:] if n == side + 1 else ()))
-            for n, (part, matrix) in enumerate(zip(parts, self.filters(node, m), strict=True))
+            self.add("Gemm", part, matrix, *(bias if n == carrier else ()))
+            for n, (part, matrix) in enumerate(zip(parts, filters, strict=True))
         ]
-        y = self.reshape(self.both_ways(out, self.add("Concat", *products, axis=0)), -1, outputs)
-        return _Rows(self.add("Gather", y, out_of_tiles), source.grid)
+        return self.add("Concat", *products, axis=0)
 
     def both_ways(self, matrix: NDArray[Any], tiles: str) -> str:
         """Apply it down and across the first two axes of [side, side, ...]."""
-        both = self.constant(np.kron(matrix, matrix), np.float32)
-        return self.add("MatMul", both, self.reshape(tiles, matrix.shape[1] ** 2, -1))
+        factor, (rows, side) = self.constant(matrix, np.float32), matrix.shape
+        down = self.add("MatMul", factor, self.reshape(tiles, side, -1))
+        return self.add("MatMul", factor, self.reshape(down, rows, side, -1))
 
-    def filters(self, node: NodeProto, m: int) -> list[str]:
-        """A [C, K] matrix for each point of a tile."""
-        key = node.input[1], m
+    def filters(self, node: NodeProto, m: int, stacked: bool) -> list[str]:
+        """A [C, K] matrix for each point of a tile, or one stack of them all."""
+        key = node.input[1], m, stacked
         if key not in self._filters:
             weights, matrix = self.array(node.input[1]), transforms(m)[1]
-            taps = np.ascontiguousarray(weights.reshape(*weights.shape[:2], 9).T)
+            taps = np.ascontiguousarray(weights.reshape(*weights.shape[:2], 9).T, np.float64)
+            mixes = np.kron(matrix, matrix)
             self._filters[key] = [
-                self.matrix(np.tensordot(row.astype(np.float32), taps, 1))
-                for row in np.kron(matrix, matrix)
+                self.matrix(np.tensordot(mix, taps, 1)) for mix in ([mixes] if stacked else mixes)
             ]
         return self._filters[key]
 

@@ -42,13 +42,12 @@ class Decoder:
     def pictures(self, packets: Iterable[Any]) -> Iterator[Any]:
         for packet in packets:
             try:
-                if packet.is_corrupt:
-                    raise av.InvalidDataError(0, "cut short")
                 frames = packet.decode()
             except av.FFmpegError:
                 self.damaged += packet.stream is self.video
                 continue
             if packet.stream is self.video:
+                self.damaged += packet.is_corrupt  # as at a splice, where the picture is sound
                 yield from frames
             elif self._sound is not None:
                 self._sound += [(frame.time, frame) for frame in frames if frame.time is not None]

@@ -127,7 +127,8 @@ class Stream:
         self._tally = _Tally()
         self._events: Iterator[Event] | None = self._pipeline.events()
         self._results: Iterator[Result] | None = None
-        weakref.finalize(self, self._pipeline.close)
+        # On the generator, which may outlive this object. It also stops the threads at exit.
+        weakref.finalize(self._events, self._pipeline.close)
 
     def __iter__(self) -> Iterator[Result]:
         try:

@@ -117,7 +117,12 @@ def test_boxes_follow_changes_of_query_size_and_threshold(start, case):
                 frames, detector.detect_batch(frames, queries, conf), strict=True
             ):
                 head = (
-                    model(torch.tensor(np.array(frame.resize((128, frame.height)).resize((128, 128))))[None], [feed])[0]
+                    model(
+                        torch.tensor(
+                            np.array(frame.resize((128, frame.height)).resize((128, 128)))
+                        )[None],
+                        [feed],
+                    )[0]
                     .detach()
                     .numpy()
                 )

@@ -97,7 +97,7 @@ def test_int8_is_symmetric_in_seven_bits_and_spares_a_sensitive_layer():
         assert 0.001 < error.std() / wanted.std() < 0.05
 
 
-@pytest.mark.parametrize("m", [2, 4])
+@pytest.mark.parametrize("m", [2, 3, 4, 6])
 def test_winograds_matrices_compute_a_correlation(m):
     d, g = np.random.default_rng(m).normal(size=m + 2), np.array([0.3, -1.2, 2.0])
     data, taps, out = winograd.transforms(m)

@@ -1,3 +1,4 @@
+import copy
 import json
 import math
 import os
@@ -104,6 +105,9 @@ def test_every_family_can_learn_one_batch(family, tmp_path):
         else read_classes([datasets.class_folders(tmp_path)])
     )
     objective.start_fresh(source, rng)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Dropout):
+            layer.eval()
     batch, optimiser, losses = objective.batch(source, rng, 4), objective.optimiser(1e-3), []
     for _ in range(40):
         optimiser.zero_grad()
@@ -254,10 +258,11 @@ def test_two_processes_under_torchrun_average_their_gradients(tmp_path):
         PaperLoss(model, Method()).train(),
         AnnotatedPairs(read_annotated([folder])).split()[0],
     )
+    start = copy.deepcopy(model.state_dict())
     for rank in (0, 1):
-        sum(
-            objective(objective.batch(source, np.random.default_rng([0, 0, rank, 0]), 4)).values()
-        ).backward()
+        model.load_state_dict(start)  # each process began with the same running statistics
+        batch = objective.batch(source, np.random.default_rng([0, 0, rank, 0]), 4)
+        sum(objective(batch).values()).backward()
     bias = model.conv7[1].bias
     trained = load_model(tmp_path / "run" / "last.pt").model.conv7[1].bias
     torch.testing.assert_close(trained, bias - 0.01 * bias.grad / 2, atol=1e-4, rtol=0)
