@@ -1,4 +1,4 @@
-"""Train the paper's network, narrowed, on pasted patterns, and test it on patterns it never saw.
+"""Train the paper's network, narrowed, on pasted emoji, and test it on emoji that it never saw.
 
     python -m export.narrow_darknet MATERIAL --out runs/narrow
 
@@ -29,9 +29,9 @@ SETTINGS = {"layout": "paper", "width": 8, "size": SIZE, "anchors": [[1.5, 1.5],
 @run_options
 def main(material: Path, scenes: int, **options: Any) -> None:
     run = Run(**options)
-    pairs, _ = read_pasted(material / "patterns", material / "photos", variety=0)
+    pairs, _ = read_pasted(material / "emoji", material / "photos", variety=0)
     known, unseen = replace(pairs, photo_crops=0).split()
-    schedule = {"epochs": 32, "steps": 100, "batch": 32, "lr": 3e-3, "method": Method("adamw")}
+    schedule = {"epochs": 20, "steps": 200, "batch": 16, "lr": 1.5e-3, "method": Method("adamw")}
     checkpoint, bundle = run.train_and_export(
         "darknet", known.split(), family="darknet", settings=SETTINGS, **schedule
     )

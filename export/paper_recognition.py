@@ -1,7 +1,7 @@
 """The JNN paper's comparison of its AlexNet JNN with a Siamese AlexNet, on unseen classes.
 
     python -m export.paper_recognition --train openlogo --out runs/logo-crops
-    python -m export.paper_recognition --train mini/train --train mini/val --test mini/test --out ...
+    python -m export.paper_recognition --train mini/train --test mini/test --out runs/mini
 
 With no --test, the classes are split as OpenLogo's are: 210 to train on and 125 to test on.
 """

@@ -69,6 +69,11 @@ def stacked(first: Image.Image, second: Image.Image, gap: int, across: bool) -> 
     return both
 
 
+def rendered(svg: str, side: int) -> Image.Image:
+    png = resvg_py.svg_to_bytes(svg_string=svg, width=side, skip_system_fonts=True)
+    return Image.open(io.BytesIO(png)).convert("RGBA")
+
+
 class Studio:
     """Draws made-up marks from words, icons and shapes."""
 
@@ -94,9 +99,7 @@ class Studio:
 
     def icon(self, ink: Colour) -> Image.Image:
         svg = self.pick(self.icons[self.rng.choice(ICON_SETS, p=(0.15, 0.15, 0.45, 0.25))])
-        svg = svg.replace("currentColor", f"rgb{ink}")
-        png = resvg_py.svg_to_bytes(svg_string=svg, width=SIDE, skip_system_fonts=True)
-        return fitted(Image.open(io.BytesIO(png)).convert("RGBA"), SIDE, SIDE)
+        return fitted(rendered(svg.replace("currentColor", f"rgb{ink}"), SIDE), SIDE, SIDE)
 
     def name(self) -> str:
         rng = self.rng
@@ -219,7 +222,7 @@ def main(
     out: Path, icons: Path, photos: list[Path], fonts: Path, clip_art: Path, count: int, seed: int
 ) -> None:
     rng = np.random.default_rng(seed)
-    for folder in ("patterns", "photos"):
+    for folder in ("patterns", "photos", "emoji"):
         (out / folder).mkdir(parents=True, exist_ok=True)
     for path in (p for folder in photos for p in list_images(folder) if p.suffix == ".jpg"):
         photo = read_image(path)
@@ -240,6 +243,8 @@ def main(
     studio = Studio(icons, fonts, rng)
     for index in range(count):
         save_pattern(studio.mark(), out / "patterns" / f"mark{index:05}.png")
+    for index, svg in enumerate(studio.icons["noto"] + studio.icons["fluent-emoji-flat"]):
+        rendered(svg, 80).save(out / "emoji" / f"{index:04}.png")  # for export.narrow_darknet
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,8 @@ class Run:
     def train_and_export(self, name: str, data: Any, **recipe: Any) -> tuple[Path, Bundle]:
         """The best checkpoint and its bundle, both in out/name. `recipe` is `Training`'s fields."""
         given = {key: value for key, value in vars(self).items() if value is not None}
-        job = replace(Training(self.out, resume=True, **recipe), **given | {"out": self.out / name})
+        given["out"] = self.out / name
+        job = Training(resume=True, **recipe | given)
         best = train(job, data, common.say)
         return best, export(best, Export(job.out, trt=False, force=True), common.say)
 

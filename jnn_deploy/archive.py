@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +18,7 @@ from jnn_deploy.files import PathLike, existing_file, replacing
 FORMAT = 1
 MAX_BYTES = 8 << 30
 _INDEX = "index.json"
+_FORMAT_ERRORS = (zipfile.BadZipFile, zlib.error, TokenError, SyntaxError)  # the last: a .npy's
 T = TypeVar("T")
 
 
@@ -47,9 +49,7 @@ def opened(path: PathLike, kind: str, schema: type[T]) -> Iterator[tuple[T, zipf
             if header.kind != kind:
                 raise JnnError(f"{file} is a saved {header.kind}: give a saved {kind}")
             yield msgspec.json.decode(text, type=schema), archive
-    except (
-        zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, OSError, RuntimeError
-    ) as error:  # fmt: skip
+    except (*_FORMAT_ERRORS, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
         raise JnnError(
             f"{file} is damaged or is not a saved {kind} ({first_line(error)}): save it again"
         ) from error

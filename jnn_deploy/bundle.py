@@ -75,7 +75,8 @@ class Bundle:
         if origin is None:
             return None
         places = (self.path.parent / origin.path, SHIPPED_WEIGHTS)
-        return next((p for p in places if p.is_file() and files.sha256(p) == origin.sha256), None)
+        found = (p for p in places if os.path.isfile(p) and files.sha256(p) == origin.sha256)
+        return next(found, None)
 
 
 def is_bundle(path: Path) -> bool:

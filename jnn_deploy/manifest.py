@@ -15,7 +15,7 @@ FORMAT = 1
 Size = tuple[Annotated[int, Meta(ge=1, le=8192)], Annotated[int, Meta(ge=1, le=8192)]]
 Count = Annotated[int, Meta(ge=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
-FileName = Annotated[str, Meta(pattern=r"^[^/\\:]+$")]
+FileName = Annotated[str, Meta(pattern=r"^[^/\\:\x00]+$")]
 
 
 class ImageInput(Struct, frozen=True):

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+from filelock import FileLock
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", RAY_USAGE_STATS_ENABLED="0")
 
@@ -34,9 +35,14 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def case(tmp_path_factory):
     """case(name): a folder with a checkpoint, three pictures and an --fp16 bundle. Made once."""
-    root = tmp_path_factory.mktemp("cases")
-    yield lambda name: cases.folder(name, root)
-    shutil.rmtree(root, ignore_errors=True)
+    own = tmp_path_factory.getbasetemp()
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own  # workers share them
+
+    def folder(name):
+        with FileLock(root / f"{name}.lock"):
+            return cases.folder(name, root)
+
+    return folder
 
 
 @pytest.fixture

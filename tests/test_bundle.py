@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -83,10 +84,8 @@ def test_an_export_stopped_at_any_rename_leaves_one_whole_bundle(
 
         with monkeypatch.context() as patch:
             patch.setattr(bundle.os, "replace", limited)
-            try:
+            with suppress(Killed):
                 export(source, Export(tiny, "det", trt=False, force=True))
-            except Killed:
-                pass
         opened = open_bundle(tiny / "det.json")
         assert all(opened.file(name) for name in opened.manifest.files)
         families.append(opened.manifest.family)
@@ -95,3 +94,9 @@ def test_an_export_stopped_at_any_rename_leaves_one_whole_bundle(
     assert families[-2:] == ["darknet", "koch"]
     assert len(families) > 10
     assert not list(tiny.glob(".*"))
+
+
+def test_a_checkpoint_path_that_the_system_refuses_is_just_not_found(tiny):
+    path = tiny / "det.json"
+    path.write_text(path.read_text().replace('"ckpt.pt"', f'"{"x" * 600}"'))
+    assert open_bundle(path).checkpoint() is None

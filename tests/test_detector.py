@@ -164,7 +164,9 @@ import os, sys
 for name in ("ORT_DISABLE_TELEMETRY", "CI", "RAY_USAGE_STATS_ENABLED"):
     del os.environ[name]
 def forbid(event, args):
-    if event in ("socket.connect", "socket.getaddrinfo") or event == "import" and args[0] == "torch":
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        os._exit(6)
+    if (event, *args[:1]) == ("import", "torch"):
         os._exit(7)
     if event == "import" and args[0] == "onnxruntime" and os.getenv("ORT_DISABLE_TELEMETRY") != "1":
         os._exit(8)

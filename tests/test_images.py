@@ -1,4 +1,5 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -146,3 +147,12 @@ def test_broken_and_huge_files(tmp_path, monkeypatch):
     for read in (to_pixels, upright_size):
         with pytest.raises(JnnError, match=r"a\.jpg is damaged"):
             read(path)
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (701, 1333)])
+def test_a_resize_shared_among_threads_is_still_pillows(size):
+    pixels = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    wanted = Image.fromarray(pixels).resize((416, size[1])).resize((416, 416))
+    with ThreadPoolExecutor(3) as threads:
+        found = prepare(pixels[..., ::-1], ImageInput("x", ((416, 416),)), "bgr", threads)
+    np.testing.assert_array_equal(found, wanted)

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +76,15 @@ def test_mistakes(case, folder):
         Gallery.open(folder).remove("cat")
     with pytest.raises(JnnError, match="not a saved gallery"):
         Gallery.open(folder / "class0" / "0.png")
+
+
+def test_a_gallery_whose_vectors_have_a_broken_header(tmp_path):
+    with (
+        zipfile.ZipFile(ROOT / "tests" / "formats" / "1" / "gallery.zip") as sound,
+        zipfile.ZipFile(tmp_path / "gallery.zip", "w") as broken,
+    ):
+        for name in sound.namelist():
+            content = sound.read(name)
+            broken.writestr(name, content.replace(b"), }", b"(, }") if ".npy" in name else content)
+    with pytest.raises(JnnError, match="is damaged"):
+        Gallery.load(tmp_path / "gallery.zip")

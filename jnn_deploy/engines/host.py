@@ -168,8 +168,8 @@ class Engine:
     def close(self) -> None:
         """Wait for work in progress. Memory goes with the last reference to the engine."""
         if self._helpers:
-            self._helpers, helpers = None, self._helpers
-            helpers.shutdown()
+            self._helpers.shutdown()
+        self._helpers = None
 
     def _run(self, role: str, feeds: dict[str, Any]) -> list[Floats]:
         return self.backend.run(role, feeds)

@@ -19,7 +19,7 @@ from jnn_deploy.files import check_outputs, sha256
 from jnn_deploy.machine import default_threads
 from jnn_deploy.manifest import Origin, Parity, Plan
 from jnn_deploy.optimize import fp16, graph, int8, samples
-from jnn_deploy.optimize.tensorrt import TensorRt
+from jnn_deploy.optimize.tensorrt import TensorRt, profile_for
 
 Say = Callable[[str], None]
 
@@ -210,6 +210,7 @@ def _add_plans(staged: Bundle, builder: TensorRt, job: Export, say: Say) -> None
         name = staged.path.stem + _tail(role, ".trt")
         say(f"Building {name} with {builder.runtime} {builder.version} for {builder.target}")
         plans.append(Plan(role, name, manifest.precision, *made_for, *limits))
-        built = builder.build(staged.graph_file(role, manifest.precision), manifest, plans[-1])
+        source = staged.graph_file(role, manifest.precision)
+        built = builder.build(source, profile_for(manifest, plans[-1]))
         _add_file(staged, _tail(role, ".trt"), built)
     staged.manifest = replace(manifest, plans=tuple(plans))

@@ -11,6 +11,7 @@ from jnn_deploy.cuda.device import Device
 from jnn_deploy.errors import JnnError, first_line, install_hint
 from jnn_deploy.manifest import Manifest, Plan
 
+Profile = dict[str, list[tuple[int, ...]]]  # each input's least, usual and largest shape
 RTX = "tensorrt_rtx"
 RUNTIMES = ("tensorrt", RTX)
 _PORTABLE = "any RTX GPU from Ampere on"
@@ -59,7 +60,8 @@ class TensorRt:
         """`what` went wrong, with the last thing that the library logged."""
         return f"{what} ({self.logger.last_error[:300] or 'TensorRT gave no reason'})"
 
-    def build(self, onnx_file: Path, manifest: Manifest, plan: Plan) -> bytes:
+    def build(self, onnx_file: Path, profile: Profile) -> bytes:
+        """`profile` is empty for a graph of fixed shapes."""
         with self.gpu.active() if self.gpu else nullcontext():
             builder = self.api.Builder(self.logger)
             # Where every network is strongly typed, the flag may be gone.
@@ -70,7 +72,11 @@ class TensorRt:
                 raise JnnError(f"TensorRT cannot read {onnx_file.name}: {parser.get_error(0)}")
             config = builder.create_builder_config()
             config.clear_flag(self.api.BuilderFlag.TF32)
-            config.add_optimization_profile(_profile(builder, manifest, plan))
+            if profile:
+                shapes = builder.create_optimization_profile()
+                for name, bounds in profile.items():
+                    shapes.set_shape(name, *bounds)
+                config.add_optimization_profile(shapes)
             if self.runtime == RTX and self.target != _PORTABLE:
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(self.api.ComputeCapability.SM75, 0)
@@ -79,7 +85,7 @@ class TensorRt:
             built = builder.build_serialized_network(network, config)
             if built is None:
                 raise JnnError(
-                    f"{self.failure(f'TensorRT could not build {plan.file}')}: "
+                    f"{self.failure(f'TensorRT could not build {onnx_file.name}')}: "
                     "lower --max-batch or --max-queries, or use --no-trt"
                 )
             if cache is not None:
@@ -96,7 +102,7 @@ class TensorRt:
         return None
 
 
-def _profile(builder: Any, manifest: Manifest, plan: Plan) -> Any:
+def profile_for(manifest: Manifest, plan: Plan) -> Profile:
     """Tuned for one 16:9 frame and one query: live video."""
     widths, heights = zip(*manifest.frame_input.sizes, strict=True)
     width, height = manifest.frame_input.typical_size
@@ -107,11 +113,10 @@ def _profile(builder: Any, manifest: Manifest, plan: Plan) -> Any:
         "width": (min(widths), width, max(widths)),
         "height": (min(heights), height, max(heights)),
     }
-    profile = builder.create_optimization_profile()
-    for tensor in manifest.graphs[plan.graph].inputs:
-        bounds = (tensor.sized({name: at[n] for name, at in axes.items()}) for n in range(3))
-        profile.set_shape(tensor.name, *bounds)
-    return profile
+    return {
+        tensor.name: [tensor.sized({name: at[n] for name, at in axes.items()}) for n in range(3)]
+        for tensor in manifest.graphs[plan.graph].inputs
+    }
 
 
 _loggers: dict[Any, Any] = {}  # TensorRT keeps the first one that it is given, for good

@@ -20,7 +20,12 @@ from jnn_deploy.optimize.graph import Rewrite, attributes
 
 _LEAST_CHANNELS = 64  # below this, the transforms cost more than the products save
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # the first m + 1; 1/2 and -2 round better than 2 and -2
-_LEAST_TILES = {6: 64, 4: 25, 3: 25, 2: 25}  # a larger m means larger weights, which few tiles waste
+_LEAST_TILES = {
+    6: 64,
+    4: 25,
+    3: 25,
+    2: 25,
+}  # a larger m means larger weights, which few tiles waste
 _PAGE = 4096
 _ELEMENTWISE = ("Add", "LeakyRelu", "Relu")
 
@@ -46,7 +51,9 @@ def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
     sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
     feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in bundle.manifest.graphs[role].inputs}
     watched = [node.input[0] for node in model.graph.node if node.op_type == "Conv"]
-    shapes = {name: x.shape for name, x in next(graph.observe(_hollow(model), [feeds], watched)).items()}
+    shapes = {
+        name: x.shape for name, x in next(graph.observe(_hollow(model), [feeds], watched)).items()
+    }
     with replacing(weights) as scratch, scratch.open("wb") as stream:
         new = _Winograd(model, weights.name, stream)
         _rewrite(model, new, shapes)

@@ -17,8 +17,17 @@ class PaperLoss(Objective):
 
     @torch.no_grad()
     def start_fresh(self, source: PairSource, rng: Rng) -> None:
-        """Nearly every cell is empty. Starting there spares the first steps a huge gradient."""
+        """Over twenty layers with no shortcuts learn sooner if each begins by passing its input on.
+
+        Nearly every cell is empty, and starting there spares the first steps a huge gradient.
+        """
         self.model.conv7[1].bias.zero_()[4::5] = -4.5
+        for name, layer in self.model.named_modules():
+            if isinstance(layer, torch.nn.Conv2d) and layer.bias is None and layer.in_channels > 3:
+                outputs, inputs, side, _ = layer.weight.shape
+                inputs //= 2 if name.startswith("joint") else 1  # the frame's half
+                steps = torch.arange(max(outputs, inputs))
+                layer.weight.mul_(0.5)[steps % outputs, steps % inputs, side // 2, side // 2] += 1
 
     def batch(self, source: PairSource, rng: Rng, count: int) -> Batch:
         framing = Framing(self.model.frame_input.sizes[0])

@@ -21,7 +21,7 @@ class PastedPairs:
     patterns: Sequence[Path]
     photos: Sequence[Path]
     positives: float = 0.5
-    variety: float = 1.0  # from 0 to 1: how much a sighting may differ from its query
+    variety: float = 1.0  # up to 1: how far a sighting may differ from its query; 0: size alone
     photo_crops: float = 0.12  # the share of queries that are a piece of a photo
 
     def split(self) -> tuple["PastedPairs", "PastedPairs"]:
@@ -69,13 +69,15 @@ class PastedPairs:
             if box := _free_spot(rng, look.size, framing.size, [other[1] for other in placed]):
                 placed.append((label, box, look, corners + box[:2]))
         for _, box, look, corners in placed[::-1]:
-            _back_with_a_panel(rng, image, look, box, corners)
+            if self.variety:
+                _back_with_a_panel(rng, image, look, box, corners)
         for _, box, look, _ in placed[::-1]:
             image.paste(look, (int(box[0]), int(box[1])), look)
             if rng.random() < 0.15 * self.variety:
                 self._cover_a_part(rng, image, box)
         boxes = np.array([box for _, box, _, _ in placed], np.float32).reshape(-1, 4)
-        return Scene(augment.photograph(rng, image), boxes, [label for label, *_ in placed])
+        image = augment.photograph(rng, image) if self.variety else image
+        return Scene(image, boxes, [label for label, *_ in placed])
 
     def _cover_a_part(self, rng: Rng, image: Image.Image, box: Box) -> None:
         w, h = (max(2, int((box[i + 2] - box[i]) * rng.uniform(0.2, 0.55))) for i in (0, 1))
@@ -138,7 +140,9 @@ def _look(
         look = augment.recolour(rng, look)
     if rng.random() < 0.25 * variety:
         look = augment.bend(rng, look)
-    look, corners = augment.tilt(rng, look, variety)
+    corners = np.multiply([[0, 0], [1, 0], [1, 1], [0, 1]], look.size)
+    if variety:
+        look, corners = augment.tilt(rng, look, variety)
     trim = look.getbbox() or (0, 0, *look.size)
     return look.crop(trim), corners - trim[:2]
 

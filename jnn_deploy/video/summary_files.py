@@ -1,7 +1,7 @@
 """A summary as a spreadsheet and as one page that needs nothing else."""
 
-from base64 import b64encode
 import csv
+from base64 import b64encode
 from collections import defaultdict
 from html import escape
 

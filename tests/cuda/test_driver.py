@@ -88,6 +88,7 @@ def test_every_call_has_the_arguments_that_the_bindings_take(monkeypatch, curren
             gpu.allocate(1)
     del gpu
     gc.collect()
-    freed = "cuMemFree cuMemFreeHost cuStreamDestroy cuEventDestroy cuGraphDestroy cuGraphExecDestroy cuModuleUnload"
+    freed = "cuMemFree cuMemFreeHost cuStreamDestroy cuEventDestroy cuModuleUnload "
+    freed += "cuGraphDestroy cuGraphExecDestroy"
     assert [answers.calls.count(name) for name in freed.split()] == [1] * 7
     assert answers.calls.count("cuCtxPushCurrent") == answers.calls.count("cuCtxPopCurrent")

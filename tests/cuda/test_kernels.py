@@ -1,4 +1,4 @@
-"""The kernels against Pillow and a plain reference: on the host always, and on a GPU if there is one."""
+"""The kernels against Pillow and a plain reference: on the host, and on any GPU."""
 
 import numpy as np
 import pytest

@@ -104,7 +104,8 @@ def test_two_processes_fill_one_cache(case):
     from concurrent.futures import ThreadPoolExecutor
 
     code = (
-        "import sys, jnn_deploy as j; d = j.Detector(sys.argv[1] + '/det.json', device='cpu', precision='fp32');"
+        "import sys, jnn_deploy as j;"
+        "d = j.Detector(sys.argv[1] + '/det.json', device='cpu', precision='fp32');"
         "print(len(d.detect(sys.argv[1] + '/target.png', d.encode(sys.argv[1] + '/query.png'))))"
     )
     out = case("darknet")

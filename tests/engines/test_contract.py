@@ -109,7 +109,7 @@ def test_boxes_follow_changes_of_query_size_and_threshold(start, case):
             ([one], 200),
         ]
         for number, (queries, width) in enumerate(steps * 2):
-            frames, conf = [image(width, 150, number), image(90, 120, number)], 0.4 + number / 50
+            frames, conf = [image(width, 150, number), image(90, 120, number)], 0.3 + number / 100
             examples = [picture for query in queries for picture in query.pictures]
             owners = [n for n, query in enumerate(queries) for _ in query.pictures]
             feed = torch.tensor(prepare_all(examples, model.query_inputs)["query"])

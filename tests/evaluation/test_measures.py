@@ -25,7 +25,7 @@ def boxes(*rows):
 
 
 def test_ap_on_a_case_worked_by_hand():
-    """In order of score: a hit, a false alarm where the class is absent, a hit. One box is missed."""
+    """By score: a hit, a false alarm where the class is absent, a hit. One box is missed."""
     things = [
         [Thing("red", BOX)],
         [],

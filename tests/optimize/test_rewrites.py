@@ -10,7 +10,6 @@ from jnn_deploy.bundle import SHIPPED, open_bundle
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.host import Engine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
-from jnn_deploy.images import to_picture
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.optimize import fp16, graph, int8, winograd
 from jnn_deploy.optimize.exporting import Export, export
@@ -125,7 +124,6 @@ def test_one_winograd_graph_serves_every_size_and_batch():
 def test_int8_of_the_shipped_model_finds_the_same_box_on_both_cpu_engines(tmp_path):
     for n in range(6):
         image(320, 180, n).save(tmp_path / f"{n}.png")
-    to_picture(ROOT / "docs" / "images" / "outcomes.jpg").save(tmp_path / "photos.png")
     bundle = export(
         None, Export(tmp_path / "out", precision="int8", calibration=tmp_path, trt=False)
     )

@@ -103,7 +103,7 @@ class Camera:
             f"authInternalUsers:\n- user: viewer\n  pass: {self.PASSWORD}\n"
             "  permissions: [{action: publish}, {action: read}]\npaths:\n  cam:\n"
         )
-        self.paused, self._closed = False, threading.Event()
+        self.paused, self._closed, self._hung_up, self._sent = False, threading.Event(), False, {}
         self._publisher = threading.Thread(target=self._publish)
 
     def __enter__(self):
@@ -129,6 +129,23 @@ class Camera:
         self._server.kill()
         self._server.wait()
 
+    def hang_up(self):
+        """End the stream, which the server passes on to its viewers, and begin another."""
+        self._hung_up = True
+
+    def sent_at(self, pixels):
+        """When this frame was captured. Its number is in eight stripes along its top."""
+        stripes = pixels[2, self._size[0] // 16 :: self._size[0] // 8, 1] > 128
+        return self._sent[int(np.packbits(stripes)[0])]
+
+    def _capture(self, count):
+        pixels, number = spots.frame(self._size, red=(1, 2)), np.uint8(count % 256)
+        pixels[:6] = 255 * np.repeat(np.unpackbits(number), self._size[0] // 8)[:, None]
+        self._sent[int(number)] = time.monotonic()
+        frame = av.VideoFrame.from_ndarray(pixels, "bgr24")
+        frame.pts = count
+        return frame
+
     def _publish(self):
         while not self._closed.wait(0.05):
             with (
@@ -139,13 +156,10 @@ class Camera:
                     "libx264", 25, {"tune": "zerolatency", "preset": "ultrafast", "g": "10"}
                 )
                 video.width, video.height = self._size
-                frame, began = (
-                    av.VideoFrame.from_ndarray(spots.frame(self._size, red=(1, 2)), "bgr24"),
-                    time.monotonic(),
-                )
-                frame = frame.reformat(format="yuv420p")
-                count = 0
+                count, began, self._hung_up = 0, time.monotonic(), False
                 while not self._closed.wait(max(0, began + count / 25 - time.monotonic())):
-                    frame.pts, count = count, count + 1
+                    if self._hung_up:
+                        break
                     if not self.paused:
-                        file.mux(video.encode(frame))
+                        file.mux(video.encode(self._capture(count)))
+                    count += 1

@@ -50,9 +50,11 @@ def voc(root, count=12, names=None):
     (root / "Annotations").mkdir(parents=True)
     for n, (name, (x1, y1, x2, y2)) in enumerate(spot_photos(root / "JPEGImages", count)):
         (root / "Annotations" / f"{n}.xml").write_text(
-            f"<annotation>\n<filename>{n}.png</filename><size><width>64</width><height>64</height></size>\n"
-            f"<object><name>{names[n % len(names)] if names else name}</name><bndbox><xmin>{x1 + 1}</xmin>"
-            f"<ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object></annotation>\n",
+            f"<annotation>\n<filename>{n}.png</filename>"
+            "<size><width>64</width><height>64</height></size>\n"
+            f"<object><name>{names[n % len(names)] if names else name}</name><bndbox>"
+            f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
+            "</bndbox></object></annotation>\n",
             encoding="utf-8",
         )
     return root

@@ -1,0 +1,152 @@
+"""What programs and documents rely on: names, flags, saved formats, the README and the examples."""
+
+import importlib
+import inspect
+import json
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import jnn_deploy
+from jnn_deploy import Detector, Gallery, Query, Recognizer
+from jnn_deploy.images import to_pixels
+from tests.support import clips
+from tests.support.commands import MODULES, ROOT, python, succeeds
+
+SAMPLES = ROOT / "examples" / "samples"
+COMMANDS = ("bench", "detect", "eval", "export", "info", "match", "train")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CLASSES = {
+    "jnn_deploy": jnn_deploy.__all__,
+    "jnn_deploy.detector": ["Pending"],
+    "jnn_deploy.recognizer": ["Match"],
+    "jnn_deploy.video.shots": ["Result"],
+    "jnn_deploy.video.sinks": ["JsonLines"],
+    "jnn_deploy.video.sources": ["Source"],
+    "jnn_deploy.video.stream": ["Stream", "Counters"],
+    "jnn_deploy.video.summary": ["Summary"],
+    "jnn_deploy.video.writer": ["VideoWriter"],
+}
+
+
+def command(name):
+    return importlib.import_module(f"jnn_deploy.cli.{MODULES.get(name, name)}").main
+
+
+def arguments(member):
+    given = (
+        inspect.signature(member).parameters.values()
+        if inspect.isroutine(member) and callable(member)
+        else ()
+    )
+    return " ".join("*" * (p.kind == p.KEYWORD_ONLY) + p.name for p in given if p.name != "self")
+
+
+def public_names():
+    names = {f"jnn-{n}": " ".join(o for p in command(n).params for o in p.opts) for n in COMMANDS}
+    for module, classes in CLASSES.items():
+        for name in classes:
+            kind = getattr(importlib.import_module(module), name)
+            inherited = {*dir(Exception), *dir(tuple)} - {"__init__"}
+            for key, member in inspect.getmembers(kind):
+                if (key == "__init__" or not key.startswith("_")) and key not in inherited:
+                    names[f"{module}.{name}.{key}"] = arguments(member)
+    return names
+
+
+def test_released_names_arguments_and_flags_are_still_there():
+    now = public_names()
+    for name, pinned in json.loads((ROOT / "tests" / "formats" / "api.json").read_text()).items():
+        assert set(pinned.split()) <= set(now[name].split()), name
+        by_place = [word for word in pinned.split() if word[0] not in "*-" and word != "options"]
+        assert name.startswith("jnn-") or now[name].split()[: len(by_place)] == by_place, name
+
+
+@pytest.mark.parametrize("version", sorted((ROOT / "tests" / "formats").glob("[0-9]*")), ids=str)
+def test_files_of_each_format_version_open(version):
+    wanted = json.loads((version / "expected.json").read_text())
+    query = Query.load(version / "query.jnnq")
+    assert (query.name, query.conf, len(query.pictures)) == ("thing é", 0.25, 2)
+    for model in ("det.json", "det.pt"):
+        with Detector(version / model, device="cpu", precision="fp32") as detector:
+            scores = detector.engine.scores(query.pictures[0], query.pictures)
+            np.testing.assert_allclose(scores.ravel(), wanted["detector"], atol=1e-4)
+    for model in ("rec.json", "rec.pt"):
+        with Recognizer(version / model, device="cpu") as recognizer:
+            scores = recognizer.score(query.pictures[0], Gallery.load(version / "gallery.zip"))
+            np.testing.assert_allclose(scores, wanted["recognizer"], atol=1e-4)
+
+
+def test_help_imports_nothing_heavy_and_only_the_torch_folders_import_torch():
+    code = """
+import importlib, pkgutil, sys, jnn_deploy
+for name in sys.argv[1:]:
+    importlib.import_module(f"jnn_deploy.cli.{name}").main(["--help"], standalone_mode=False)
+assert not {"numpy", "PIL", "av", "onnx", "onnxruntime", "rich"} & set(sys.modules)
+sys.modules["torch"] = None
+def walk(package):
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        if not {"models", "training", "export", "torch", "eager"} & set(found.name.split(".")[1:]):
+            module = importlib.import_module(found.name)
+            found.ispkg and walk(module)
+walk(jnn_deploy)
+"""
+    assert python(code, *(MODULES.get(n, n) for n in COMMANDS)).count("Usage:") == len(COMMANDS)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+def commands_in(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.startswith("jnn-")]
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """A folder with the samples, and a clip in which the sample box is seen."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLES, "examples/samples")
+    clips.write("clip.mp4", [to_pixels(SAMPLES / "scene.png").copy()] * 4)
+    return tmp_path
+
+
+def test_the_readmes_examples_run(work, capsys):
+    shutil.copy(ROOT / "tests" / "formats" / "1" / "det.pt", "ckpt.pt")
+    shutil.copy(SAMPLES / "box.png", "logo.png")
+    for name, *args in commands_in(ROOT / "README.md"):
+        succeeds(name.removeprefix("jnn-"), *args)
+    assert len(clips.read("out.mp4")) == len((work / "out.jsonl").read_text().splitlines()) == 4
+    for code in blocks(ROOT / "README.md", "python"):
+        exec(code, {})
+    assert capsys.readouterr().out.count("['logo']") == 5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_commands_parse_and_their_links_lead_somewhere(page):
+    for name, *args in commands_in(page):
+        command(name.removeprefix("jnn-")).make_context(name, args)
+    for code in blocks(page, "python"):
+        compile(code, page.name, "exec")
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("example", "args", "line", "count"),
+    [
+        ("opencv_loop", [], "box 0.", 4),
+        ("several_cameras", ["clip.mp4"], "a new sighting", 2),
+        ("with_supervision", ["last.jpg"], "1 of 1 in the left half", 4),
+    ],
+)
+def test_the_examples_run(work, monkeypatch, capsys, example, args, line, count):
+    monkeypatch.setattr(sys, "argv", ["", str(SAMPLES / "box.png"), "clip.mp4", *args])
+    runpy.run_path(ROOT / "examples" / f"{example}.py", run_name="__main__")
+    assert capsys.readouterr().out.replace("box 1.", "box 0.").count(line) == count
