@@ -139,7 +139,7 @@ def _upright(image: Image.Image) -> Image.Image:
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
     if (
         picture.mode == "F" and np.nanmax(np.asarray(picture)) <= 1
-    ):  # and it reads floats as 0 to 255
+    ):  # floats it takes as 0..255
         picture = picture.point(lambda value: value * 255 + 0.5)
     return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
 

@@ -9,6 +9,7 @@ from jnn_deploy.images import to_picture
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.preprocess import prepare
 from tests.support import datasets
+from tests.support.commands import ROOT
 
 
 @pytest.fixture

@@ -93,14 +93,18 @@ class Rewrite:
     def __init__(self, model: ModelProto, tag: str) -> None:
         self.model, self._tag = model, tag
         self.nodes: list[NodeProto] = []
+        self._integers: dict[str, str] = {}
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
 
     def array(self, name: str) -> NDArray[Any]:
         return numpy_helper.to_array(self.weights[name])
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
+        array = np.asarray(value, dtype)
         name = f"{self._tag}_constant{len(self.weights)}"
-        self.weights[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+        if array.dtype == np.int64:  # shapes and indices repeat, and each slows loading
+            name = self._integers.setdefault(repr(array.tolist()), name)
+        self.weights[name] = numpy_helper.from_array(array, name)
         return name
 
     def add(self, op: str, *inputs: str, output: str = "", **settings: Any) -> str:

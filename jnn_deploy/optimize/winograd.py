@@ -161,8 +161,8 @@ class _Winograd(Rewrite):
         x = self.add("Gather", self.add("Concat", source.name, zeros, axis=0), into_tiles)
         x = self.both_ways(data, x)
         # ONNX Runtime repacks a batched product's weights on every run, and a plain one's never.
-        # Plain ones cost a Split and a Concat instead, so take whichever copies less.
-        batched = _tiles(shape, m) * (inputs + outputs) > inputs * outputs
+        # Plain ones cost a Split, a Concat and many nodes to load, which only wide layers repay.
+        batched = inputs * outputs <= max(256 * 256, _tiles(shape, m) * (inputs + outputs))
         filters = self.filters(node, m, batched)
         if batched:
             y = self.add("MatMul", self.reshape(x, side * side, -1, inputs), *filters)
