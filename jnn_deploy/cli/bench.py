@@ -18,12 +18,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> list[
 
 
 @click.command("jnn-bench", cls=common.Command)
-@click.option(
-    "--engine",
-    "model",
-    type=PATH,
-    help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
-)
+@common.model_option
 @click.option(
     "--checkpoint", type=PATH, help="For the eager model, if it is not where it was exported from."
 )

@@ -118,6 +118,12 @@ def take(given: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := given.pop(name)) is not None}
 
 
+model_option = click.option(
+    "--engine",
+    "model",
+    type=PATH,
+    help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
+)
 ENGINE = ("backend", "device", "precision", "threads")
 machine_options = options(
     click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto"),

@@ -16,12 +16,7 @@ _SAMPLING = ("stride", "start", "end", "max_fps", "track", "batch")
 
 @click.command("jnn-detect", cls=common.Command)
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
-@click.option(
-    "--engine",
-    "model",
-    type=PATH,
-    help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
-)
+@common.model_option
 @click.option(
     "--query",
     "queries",

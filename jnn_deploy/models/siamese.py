@@ -59,11 +59,19 @@ class Siamese(Model, Stages):
         return copy.deepcopy(self).eval()
 
 
+class _SharedDropout(nn.Dropout):
+    """One mask for a batch. With one each, equal pictures would be far apart in training alone."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(torch.ones_like(x[:1])) if self.training else x
+
+
 class SiameseAlexNet(Siamese, AlexNet):
     family = "alexnet-siamese"
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
+        self.classifier[0] = self.classifier[3] = _SharedDropout()
         self.fcOut = nn.Linear(settings.vector, 1)
 
     @classmethod

@@ -81,6 +81,16 @@ class AlexNetPairLoss(PairLoss):
 
     defaults = Defaults(epochs=200, batch=64, lr=0.005)
 
+    @torch.no_grad()
+    def start_fresh(self, source: Classes, rng: Rng) -> None:
+        """A random joint tells nothing of "same", so the first begins as a subtraction."""
+        super().start_fresh(source, rng)
+        if hasattr(self.model, "joint1"):
+            frame_half, query_half = self.model.joint1[0].weight.chunk(2, dim=1)
+            query_half.copy_(-frame_half)
+            for later in (self.model.joint2, self.model.joint3):  # and the others pass it on
+                later[0].weight.chunk(2, dim=1)[1].mul_(0.1)
+
     def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), lr)
 

@@ -155,3 +155,18 @@ def test_an_engine_that_fails_the_probe_is_refused(planned, monkeypatch, tmp_pat
     monkeypatch.setattr(planned.inner, "run", lambda *a: [x + np.float32(0.1) for x in right(*a)])
     with pytest.raises(JnnError, match="differs from the trained model"):
         open_engine(planned.folder / "det.trt")
+
+
+def test_the_builder_for_tensorrt_itself_keeps_its_timings(rtx, tiny, host_gpu, monkeypatch):
+    """TensorRT-RTX does the building, under the other's name and with a stand-in for the cache."""
+    given, cache = [], SimpleNamespace(serialize=lambda: b"timings")
+    config = rtx.IBuilderConfig
+    monkeypatch.setattr(
+        config, "create_timing_cache", lambda _, old: given.append(old) or cache, raising=False
+    )
+    monkeypatch.setattr(config, "set_timing_cache", lambda *args: True, raising=False)
+    monkeypatch.setitem(sys.modules, "tensorrt", rtx)
+    monkeypatch.setattr(exporting, "find_gpu", host_gpu)
+    plans = export(tiny / "det.json", Export(trt=True)).plans()
+    assert [(plan.runtime, plan.gpu) for plan in plans] == [("tensorrt", "the host")] * 2
+    assert given == [b"", b"timings"]

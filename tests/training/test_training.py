@@ -266,3 +266,9 @@ def test_two_processes_under_torchrun_average_their_gradients(tmp_path):
     bias = model.conv7[1].bias
     trained = load_model(tmp_path / "run" / "last.pt").model.conv7[1].bias
     torch.testing.assert_close(trained, bias - 0.01 * bias.grad / 2, atol=1e-4, rtol=0)
+
+
+def test_dropout_leaves_equal_pictures_equal_in_a_siamese_network():
+    model = cases.seeded("alexnet-siamese").train()
+    images = torch.randint(256, (3, 224, 224, 3), dtype=torch.uint8)
+    torch.testing.assert_close(model.pairs(images, images), model.fcOut.bias.expand(3))
