@@ -137,9 +137,7 @@ def _upright(image: Image.Image) -> Image.Image:
     picture = ImageOps.exif_transpose(image)
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if (
-        picture.mode == "F" and np.nanmax(np.asarray(picture)) <= 1
-    ):  # floats it takes as 0..255
+    if picture.mode == "F" and np.nanmax(np.asarray(picture)) <= 1:  # floats it takes as 0..255
         picture = picture.point(lambda value: value * 255 + 0.5)
     return picture.convert("RGBA" if picture.has_transparency_data else "RGB")
 

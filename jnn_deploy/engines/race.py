@@ -4,6 +4,7 @@ import importlib.util
 import json
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from jnn_deploy.machine import cpu_features, cpu_name
 
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
+_NEGLIGIBLE = 0.001  # seconds a run
 
 
 def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> Engine:
@@ -49,14 +51,29 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
     entrants = _entrants(bundle, names, wanted)
     if len(entrants) > 1:
         log.info("Timing %d ways to run this model here. This happens once.", len(entrants))
-        seconds = [_seconds(start(entrants[0]))]
-        for entrant in entrants[1:]:
-            seconds.append(float("inf"))
-            with suppress(JnnError):  # the first has shown the bundle sound: this is a full cache
-                seconds[-1] = _seconds(start(entrant))
-        entrants = [entrants[int(np.argmin(seconds))]]
+        entrants = [_winner(entrants, start)]
     files.keep_in_cache(memo, json.dumps(entrants[0]).encode())
     return start(entrants[0])
+
+
+def _winner(entrants: list[Entrant], start: Callable[[Entrant], Engine]) -> Entrant:
+    """Only one is loaded at a time, to spare memory.
+
+    A shared machine can run at half speed for seconds, so those that came close are timed again.
+    """
+    seconds = np.full(len(entrants), np.inf)
+    seconds[0] = _seconds(start(entrants[0]))
+
+    def attempt(n: int) -> None:
+        with suppress(JnnError):  # the first has shown the bundle sound: this is a full cache
+            seconds[n] = min(seconds[n], _seconds(start(entrants[n])))
+
+    for n in range(1, len(entrants)):
+        attempt(n)
+    for n in np.argsort(seconds)[1:]:
+        if seconds.min() + _NEGLIGIBLE < seconds[n] < 2 * seconds.min():
+            attempt(n)
+    return entrants[int(seconds.argmin())]
 
 
 def _entrants(bundle: Bundle, names: list[str], precisions: list[str]) -> list[Entrant]:
@@ -92,7 +109,7 @@ def _seconds(engine: Engine) -> float:
     cache = {t.name: np.ones(t.sized(sizes), t.dtype) for t in manifest.graphs["query"].outputs}
     bound = engine.bind([[cache] * (1 if manifest.task == "detector" else 20)])
     times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < 0.3 and len(times) < 20):
+    while len(times) < 4 or (sum(times[1:]) < 0.6 and len(times) < 20):
         start = time.perf_counter()
         engine.forward(frames, bound)
         times.append(time.perf_counter() - start)

@@ -70,6 +70,16 @@ def test_the_fastest_wins_and_is_remembered(case, monkeypatch, caplog, winner):
     assert winner in str(open_engine(case("darknet") / "det.onnx", precision="fp32"))
 
 
+def test_one_slow_spell_does_not_decide_the_race(case, monkeypatch):
+    spell = [1.9]
+
+    def seconds(engine):
+        return (spell.pop() if spell else 1.0) if "openvino" in str(engine) else 1.4
+
+    monkeypatch.setattr(race, "_seconds", seconds)
+    assert "openvino" in str(open_engine(case("darknet") / "det.onnx", precision="fp32"))
+
+
 def test_a_cache_that_cannot_be_written_only_costs_time(case, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     engine = open_engine(case("darknet") / "det.json", precision="fp32")
