@@ -148,5 +148,5 @@ def test_the_docs_commands_parse_and_their_links_lead_somewhere(page):
 )
 def test_the_examples_run(work, monkeypatch, capsys, example, args, line, count):
     monkeypatch.setattr(sys, "argv", ["", str(SAMPLES / "box.png"), "clip.mp4", *args])
-    runpy.run_path(ROOT / "examples" / f"{example}.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
     assert capsys.readouterr().out.replace("box 1.", "box 0.").count(line) == count

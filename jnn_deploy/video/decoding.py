@@ -162,13 +162,21 @@ def spread_over(clip: Path, count: int) -> Iterator[Frame]:
 
 
 def _packets(container: Any, decoder: Decoder) -> Iterator[Any]:
+    """Without a last picture that is cut in two, whose error would end the flush early."""
+    torn: list[Any] = []
     try:
-        yield from container.demux(decoder.streams)
+        for packet in container.demux(decoder.streams):
+            if packet.stream is decoder.video and packet.size:
+                yield from torn
+                torn = [packet] if packet.is_corrupt else []
+            if packet not in torn:
+                yield packet
     except av.FFmpegError:
         decoder.damaged += 1
         flush = av.Packet()
         flush.stream, flush.time_base = decoder.video, decoder.video.time_base
         yield flush
+    decoder.damaged += len(torn)
 
 
 def _length(video: Any) -> float:

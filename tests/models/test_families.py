@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.checkpoint import load_model
+from jnn_deploy.models.resnet import Shortcut
 from tests.support.cases import seeded
 
 TABLE_IX = [
@@ -150,3 +151,14 @@ def test_alexnet_pools_other_sizes_as_torch_does():
     model, x = seeded("alexnet-siamese"), torch.rand(2, 48, 17, 17)
     wanted = model.classifier(F.adaptive_avg_pool2d(model.seq5(model.seq4(x)), 6).flatten(1))
     torch.testing.assert_close(model.tail(x), wanted)
+
+
+@pytest.mark.parametrize("channels", [4, 8])
+def test_a_narrow_shortcut_has_the_gradient_of_a_strided_convolution(channels):
+    torch.manual_seed(0)
+    layer = Shortcut(channels, 2 * channels, 2)
+    x = torch.rand(4, channels, 47, 48).contiguous(memory_format=torch.channels_last)
+    layer(x).sum().backward()
+    wanted = x.numpy()[..., ::2, ::2].sum((0, 2, 3), np.float64)
+    np.testing.assert_allclose(layer.weight.grad[0, :, 0, 0], wanted, rtol=1e-4)
+    np.testing.assert_allclose(layer(x).detach(), torch.no_grad()(layer)(x), atol=1e-5)
