@@ -10,11 +10,12 @@ from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line, install_hint
+from jnn_deploy.machine import cpu_features, cpu_name
 from jnn_deploy.postprocess import Floats
 from jnn_deploy.telemetry import import_onnxruntime
 
 _CUDA = "CUDAExecutionProvider"
-_WINOGRAD_VERSION = 1  # raise it with any change to the rewrite, to retire cached graphs
+_WINOGRAD_VERSION = 2  # raise it with any change to the rewrite, to retire cached graphs
 
 
 class OnnxRuntime(CpuBackend):
@@ -38,28 +39,38 @@ class OnnxRuntime(CpuBackend):
         return list(self._sessions[role].run(None, feeds))
 
     def _open(self, role: str) -> Any:
+        path = self._bundle.graph_file(role, self.precision)
+        if role != "query" and self._winograd:
+            return self._open_winograd(role)
+        if role != "query" and self.precision == "int8":
+            from jnn_deploy.optimize import graph, int8
+
+            return self._session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
+        return self._session(path)
+
+    def _open_winograd(self, role: str) -> Any:
+        """Cached as ONNX Runtime has optimised it, which loads three times as fast."""
+        made_for = (self._bundle.identity("fp32"), role, self.version, cpu_name(), cpu_features())
+        path = files.cache_path("winograd", _WINOGRAD_VERSION, *made_for)
+        optimised, as_it_is = path.with_suffix(".onnx"), self._ort.GraphOptimizationLevel(0)
+        with suppress(Exception):  # it is not there yet, or is damaged
+            return self._session(optimised, graph_optimization_level=as_it_is)
+        from jnn_deploy.optimize.winograd import write_winograd
+
+        write_winograd(self._bundle, role, path)
+        with suppress(Exception), files.replacing(optimised) as scratch:  # the disk may be full
+            return self._session(path, optimized_model_filepath=str(scratch))
+        return self._session(path)
+
+    def _session(self, graph: Path | bytes, **settings: Any) -> Any:
         options = _options(self._ort)
         options.intra_op_num_threads = self.threads
         options.enable_mem_pattern = False  # it would set a second arena beside the first run's
         # Its threads would spin on after a run, and starve the decoder and the host program.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-
-        def session(graph: Path | bytes) -> Any:
-            return self._ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-        bundle, path = self._bundle, self._bundle.graph_file(role, self.precision)
-        if role != "query" and self._winograd:
-            path = files.cache_path("winograd", _WINOGRAD_VERSION, bundle.identity("fp32"), role)
-            with suppress(Exception):  # it is not there yet, or is damaged
-                return session(path)
-            from jnn_deploy.optimize.winograd import write_winograd
-
-            write_winograd(bundle, role, path)
-        elif role != "query" and self.precision == "int8":
-            from jnn_deploy.optimize import graph, int8
-
-            return session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
-        return session(path)
+        for name, value in settings.items():
+            setattr(options, name, value)
+        return self._ort.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 class OnnxRuntimeCuda(GpuBackend):

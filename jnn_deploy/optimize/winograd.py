@@ -51,6 +51,7 @@ def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
     sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
     feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in bundle.manifest.graphs[role].inputs}
     watched = [node.input[0] for node in model.graph.node if node.op_type == "Conv"]
+    watched += [name for node in model.graph.node if _gathers_within(node) for name in node.input]
     shapes = {
         name: x.shape for name, x in next(graph.observe(_hollow(model), [feeds], watched)).items()
     }
@@ -84,8 +85,19 @@ def _rewrite(model: ModelProto, new: "_Winograd", shapes: Mapping[str, tuple[int
             name = f"{node.output[0]}_rows"
             new.keep(node, [new.rows[x].name for x in node.input], [name])
             new.replace(node, _Rows(name, new.rows[node.input[0]].grid))
+        elif _gathers_within(node) and _picks_numbers(node, shapes):
+            new.gather_elements(node)
         else:
             new.keep(node, node.input, node.output)
+
+
+def _gathers_within(node: NodeProto) -> bool:
+    return node.op_type == "Gather" and attributes(node).get("axis", 0) > 0
+
+
+def _picks_numbers(node: NodeProto, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    """A list of places along the last axis."""
+    return [len(shapes.get(x, ())) for x in node.input] == [attributes(node)["axis"] + 1, 1]
 
 
 def _tiles(shape: tuple[int, ...], m: int) -> int:
@@ -146,6 +158,13 @@ class _Winograd(Rewrite):
 
     def reshape(self, name: str, *shape: int) -> str:
         return self.add("Reshape", name, self.constant(shape))
+
+    def gather_elements(self, node: NodeProto) -> None:
+        """ONNX Runtime's Gather calls memcpy for each number, which is six times as slow."""
+        values, places = node.input
+        shape = self.add("Concat", self.add("Shape", values, end=-1), self.constant([1]), axis=0)
+        places = self.add("Expand", self.add("Cast", places, to=TensorProto.INT32), shape)
+        self.add("GatherElements", values, places, output=node.output[0], axis=-1)
 
     def pointwise(self, node: NodeProto) -> _Rows:
         source, weights = self.rows[node.input[0]], self.array(node.input[1])[:, :, 0, 0]
