@@ -85,7 +85,9 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
         things = []
         for thing in photo.things:
             box = [min(max(x * zoom[n % 2], 0), size[n % 2]) for n, x in enumerate(thing.box)]
-            if box[2] - box[0] >= 1 and box[3] - box[1] >= 1:  # false for NaN
+            if not thing.name.strip():
+                notes.append(f"{photo.path}: the box at {thing.box} has no name; it was skipped")
+            elif box[2] - box[0] >= 1 and box[3] - box[1] >= 1:  # false for NaN
                 things.append(thing._replace(box=(box[0], box[1], box[2], box[3])))
             else:
                 notes.append(

@@ -1,5 +1,6 @@
 """What every family offers: the model as trained, and its three stages for deployment."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -73,6 +74,19 @@ class Model(nn.Module):
             conf=self.settings.conf,
             iou=self.iou,
         )
+
+
+class LateJoint(Model, Stages):
+    """A model that is trained in its three stages, and so needs no rearranging."""
+
+    def branch(self, images: Sequence[Tensor]) -> Cache:
+        return self.encode(images)
+
+    def join(self, frames: Tensor, branch: Cache) -> Tensor:
+        return self.match(self.embed(frames), branch)
+
+    def split(self) -> Stages:
+        return copy.deepcopy(self).eval()
 
 
 def to_unit_range(images: Tensor, like: nn.Module) -> Tensor:

@@ -6,7 +6,6 @@ template and over a 3x3 grid of its parts. Where the parts match best tells a sm
 move and stretch the box.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -16,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from jnn_deploy.manifest import Fraction, ImageInput
-from jnn_deploy.models.base import Cache, Model, Stages, State, to_unit_range
+from jnn_deploy.models.base import Cache, LateJoint, State, to_unit_range
 from jnn_deploy.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet
 
 CELL = 16
@@ -52,7 +51,7 @@ def frame_sizes(size: int) -> tuple[tuple[int, int], ...]:
     return tuple(sorted({*lying, *((h, w) for w, h in lying)}))
 
 
-class Correlation(Model, Stages):
+class Correlation(LateJoint):
     family = "correlation"
     Settings = Settings
     stride = CELL
@@ -175,15 +174,6 @@ class Correlation(Model, Stages):
             refined = self.refine(joint.flatten(1, 2), cache["tuning"].flatten(0, 1))
             heads.append(self.predict(*refined, doubled=level > 0).unflatten(0, joint.shape[:3]))
         return torch.cat(heads, 2)
-
-    def branch(self, images: Sequence[Tensor]) -> Cache:
-        return self.encode(images)
-
-    def join(self, frames: Tensor, branch: Cache) -> Tensor:
-        return self.match(self.embed(frames), branch)
-
-    def split(self) -> Stages:
-        return copy.deepcopy(self).eval()
 
 
 def _part_windows(anchor: Tensor, side: int) -> Tensor:

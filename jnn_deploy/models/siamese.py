@@ -12,14 +12,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from jnn_deploy.manifest import Fraction, ImageInput
 from jnn_deploy.models.alexnet import AlexNet
-from jnn_deploy.models.base import Cache, Model, Stages, State, to_unit_range
+from jnn_deploy.models.base import Cache, LateJoint, Stages, State, to_unit_range
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=1024)]
 Vector = Annotated[int, msgspec.Meta(ge=1, le=16384)]
 _SIZES = ((105, 105),)
 
 
-class Siamese(Model, Stages):
+class Siamese(LateJoint):
     task = "recognizer"
     fcOut: nn.Linear
 
@@ -48,15 +48,6 @@ class Siamese(Model, Stages):
 
     def match(self, features: Sequence[Tensor], cache: Cache) -> Tensor:
         return self.logits(features[0][:, None], cache["vectors"]).float().sigmoid()
-
-    def branch(self, images: Sequence[Tensor]) -> Cache:
-        return self.encode(images)
-
-    def join(self, frames: Tensor, branch: Cache) -> Tensor:
-        return self.match(self.embed(frames), branch)
-
-    def split(self) -> Stages:
-        return copy.deepcopy(self).eval()
 
 
 class _SharedDropout(nn.Dropout):

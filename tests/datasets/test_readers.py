@@ -49,6 +49,12 @@ def test_a_voc_list_chooses_photos(tmp_path):
     assert [photo.path.stem for photo in read_annotated([lists / "val.txt"]).photos] == ["3", "5"]
 
 
+def test_a_class_with_no_name_is_skipped_and_named(tmp_path):
+    data = read_annotated([datasets.coco(tmp_path, 3, ["a", "", "b"])])
+    assert [name for name, _ in labels(data)] == ["a", "b"]
+    assert "has no name" in data.notes[0]
+
+
 def test_each_problem_is_named_with_what_was_done(tmp_path):
     path = datasets.coco(tmp_path)
     content = json.loads(path.read_text())
