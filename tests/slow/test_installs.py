@@ -97,7 +97,8 @@ def test_the_base_install_beside_opencv_names_each_missing_extra(folder, wheel):
 
 
 def test_from_git_with_the_training_extra(folder):
-    env = Environment(folder, "torch==2.13.0", f"jnn-deploy[train] @ git+{ROOT.as_uri()}")
+    address = ROOT.as_uri().replace("://", "://localhost")  # older pips want a host
+    env = Environment(folder, "torch==2.13.0", f"jnn-deploy[train] @ git+{address}")
     env.does_the_main_job()
     assert "a.onnx" in env.run(
         "jnn-export", ROOT / "tests" / "formats" / "1" / "det.pt", "--name", "a"
