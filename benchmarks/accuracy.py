@@ -64,11 +64,15 @@ def main(data: Path, calib: Path, out: Path) -> None:
             except JnnError as error:
                 say(f"{name} is left out: {error}")
     setting.report(out / "accuracy.json", {f"{len(trial.queries)} queries": rows})
-    with plots.figure(out / "accuracy.png") as (axes,):
+    plot(rows, len(trial.queries), out / "accuracy.png")
+
+
+def plot(rows: setting.Rows, queries: int, path: Path) -> None:
+    with plots.figure(path) as (axes,):
         for name, row in rows.items():
             axes.plot(row["ms a photo"], row["AP50"], "o" if "jnn" in name else "s", label=name)
-        axes.set(xscale="log", ylim=(0, 70), ylabel="AP50, all pairs")
-        axes.set_xlabel(f"ms a photo, with {len(trial.queries)} queries")
+        axes.set(xlim=0, ylim=(0, 70), ylabel="AP50, all pairs")
+        axes.set_xlabel(f"ms a photo, with {queries} queries")
         axes.legend()
 
 

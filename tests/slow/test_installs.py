@@ -119,4 +119,5 @@ def test_python_3_10_with_the_lowest_versions(folder, wheel):
 def test_each_extra(folder, wheel, extra):
     env = Environment(folder, f"{wheel}[{extra}]")
     env.run("python", "-c", f"import importlib.util, jnn_deploy.telemetry; {EXTRAS[extra]}")
-    assert "box 0." in env.run("jnn-detect", "--query", SAMPLES / "box.png", SAMPLES / "scene.png")
+    found = env.run("jnn-detect", "--query", SAMPLES / "box.png", SAMPLES / "scene.png")
+    assert re.search(r"box [01]\.\d\d at 1", found)
