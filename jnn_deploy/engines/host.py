@@ -84,10 +84,14 @@ class Engine:
         parts = f"{backend.name} {backend.version}", f"{self.device} ({where})", self.precision
         return ", ".join(filter(None, (*parts, backend.note)))
 
-    @property
-    def needs_pixels(self) -> bool:
-        """Whether video frames are converted at full size, and not while they are scaled."""
-        return self.precision == "fp32" or self.stream is not None
+    def get_ready(self, frame: Frame, roi: Rect | None) -> None:
+        """Do a video frame's conversion now, so that a reader's thread spares the engine's."""
+        height, width, _ = frame.shape
+        whole = roi is None and frame.decoded and self.stream is None
+        if whole and (scaler := self._scaler(width, height)):
+            frame.scaled[self.manifest.frame_input] = scaler.prepare_decoded(frame.decoded)
+        else:
+            frame.convert()
 
     def run(self, role: str, known: Mapping[str, Any]) -> dict[str, Floats]:
         """One graph's outputs by name. `known` holds its inputs, on the host or resident."""
@@ -184,17 +188,24 @@ class Engine:
     def _prepare(self, frames: Sequence[Any], view: View, color: Color) -> Pixels:
         frame, spec = frames[view.frame], self.manifest.frame_input
         left, top, right, bottom = view.crop
-        quick = self.precision != "fp32" and QuickScaler.takes(right - left, bottom - top)
-        if quick and not hasattr(self._local, "scaler"):
-            self._local.scaler = QuickScaler(spec)
+        scaler = self._scaler(right - left, bottom - top)
         if isinstance(frame, Frame):
-            if quick and frame.decoded and frame.shape[:2] == (bottom - top, right - left):
-                return self._local.scaler.prepare_decoded(frame.decoded)[None]
+            if scaler and frame.decoded and frame.shape[:2] == (bottom - top, right - left):
+                ready = frame.scaled.pop(spec, None)
+                return (scaler.prepare_decoded(frame.decoded) if ready is None else ready)[None]
             frame, color = frame.bgr, "bgr"
         part = frame[top:bottom, left:right]
-        if quick:
-            return self._local.scaler.prepare(part, color)[None]
+        if scaler:
+            return scaler.prepare(part, color)[None]
         return prepare(part, spec, color, self._helpers)[None]
+
+    def _scaler(self, width: int, height: int) -> QuickScaler | None:
+        """This thread's own, unless the resize must be the exact one."""
+        if self.precision == "fp32" or not QuickScaler.takes(width, height):
+            return None
+        if not hasattr(self._local, "scaler"):
+            self._local.scaler = QuickScaler(self.manifest.frame_input)
+        return self._local.scaler
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -51,8 +51,8 @@ class _Search:
         if self.options["roi"] is not None:
             region = as_rect(self.options["roi"], "roi")
             clipped(region, shot.image.shape[1], shot.image.shape[0], f"for {shot.source}, roi")
-        if isinstance(shot.image, Frame) and not shot.utc and self.detector.engine.needs_pixels:
-            shot.image.convert()  # here, beside inference; a live frame may yet be dropped
+        if isinstance(shot.image, Frame) and not shot.utc:  # a live frame may yet be dropped
+            self.detector.engine.get_ready(shot.image, self.options["roi"])
 
     def infer(self, shots: list[Shot]) -> Callable[[], list[Result]]:
         queries = self.queries

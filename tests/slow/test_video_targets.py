@@ -64,9 +64,11 @@ def test_the_pipeline_is_as_fast_as_a_plain_loop(clip):
     assert fps["pipeline"] >= fps["loop"]
 
 
-def test_the_pipeline_keeps_up_with_the_slower_of_decoding_and_the_engine(clip):
-    detector = spots.detector(0.01)
-    frame = next(decoded(clip))
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_pipeline_keeps_up_with_the_slower_of_decoding_and_the_engine(clip, precision):
+    """FP32's exact resize takes longer than the sleep, so there it counts as the engine's."""
+    detector = spots.detector(0.01, precision)
+    frame = next(decoded(clip)) if precision == "fp32" else spots.frame((32, 32))
     fps = rates(
         decoding=lambda: decoded(clip),
         engine=lambda: (detector.detect(frame, RED) for _ in range(120)),

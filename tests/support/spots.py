@@ -19,7 +19,7 @@ def _tensor(name, dtype, *shape):
 class Spots(CpuBackend):
     """A 4x4 grid. Each box is one cell."""
 
-    name, version, precision, threads = "spots", "1", "fp32", 1
+    name, version, threads = "spots", "1", 1
     _colour = _tensor("colour", "float32", "queries", 3)
     manifest = Manifest(
         task="detector",
@@ -42,8 +42,8 @@ class Spots(CpuBackend):
         },
     )
 
-    def __init__(self, seconds=0.0):
-        self.seconds = seconds
+    def __init__(self, seconds=0.0, precision="fp32"):
+        self.seconds, self.precision = seconds, precision
 
     def run(self, role, feeds):
         if role == "query":
@@ -58,8 +58,8 @@ class Spots(CpuBackend):
         return [head]
 
 
-def detector(seconds=0.0):
-    return Detector(Engine(Spots(seconds)))
+def detector(seconds=0.0, precision="fp32"):
+    return Detector(Engine(Spots(seconds, precision)))
 
 
 def query(name, conf=None):

@@ -208,3 +208,14 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(spotter, tmp_path, c
 )
 def test_redaction(address, shown):
     assert redacted(address) == shown
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 4096}, {"roi": (0, 0, 128, 128)}])
+def test_frames_scaled_on_the_readers_thread_keep_their_own_boxes(tmp_path, options):
+    path = clips.write(
+        tmp_path / "v.mp4", [spots.frame((128, 128), red=(n % 3, 1)) for n in range(9)]
+    )
+    results = spots.detector(precision="int8").stream(path, spots.query("red"), **options)
+    assert [r.detections.xyxy.tolist() for r in results] == [
+        [[32 * (n % 3), 32, 32 * (n % 3) + 32, 64]] for n in range(9)
+    ]
