@@ -18,7 +18,7 @@ class Frame:
     def __init__(self, picture: Any, converter: Any) -> None:
         self._picture, self._converter = picture, converter
         self._bgr: Pixels | None = None
-        self.scaled: dict[Any, Pixels] = {}  # network inputs made ahead of time, by their spec
+        self.scaled: dict[Any, Pixels] = {}  # network inputs made ahead of time, by their crop
         self._turns = round(picture.rotation / 90) % 4
         sides = (picture.height, picture.width)
         self.shape = (*(sides[::-1] if self._turns % 2 else sides), 3)

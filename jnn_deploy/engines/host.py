@@ -85,11 +85,13 @@ class Engine:
         return ", ".join(filter(None, (*parts, backend.note)))
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
-        """Do a video frame's conversion now, so that a reader's thread spares the engine's."""
-        height, width, _ = frame.shape
-        whole = roi is None and frame.decoded and self.stream is None
-        if whole and (scaler := self._scaler(width, height)):
-            frame.scaled[self.manifest.frame_input] = scaler.prepare_decoded(frame.decoded)
+        """Convert and resize a video frame now, so that a reader's thread spares the engine's."""
+        # The exact resize is slow, and stalls an engine that has every core more than it saves.
+        if self.stream is None and (
+            self.precision != "fp32" or self.backend.threads < (os.cpu_count() or 1)
+        ):
+            (view,) = plan_views((frame.shape[1::-1],), self.manifest.frame_input, roi, None)
+            frame.scaled[view.crop] = self._prepare([frame], view, "bgr")
         else:
             frame.convert()
 
@@ -171,9 +173,9 @@ class Engine:
 
     def close(self) -> None:
         """Wait for work in progress. Memory goes with the last reference to the engine."""
-        if self._helpers:
-            self._helpers.shutdown()
-        self._helpers = None
+        helpers, self._helpers = self._helpers, None
+        if helpers:
+            helpers.shutdown()
 
     def _run(self, role: str, feeds: dict[str, Any]) -> list[Floats]:
         return self.backend.run(role, feeds)
@@ -190,9 +192,10 @@ class Engine:
         left, top, right, bottom = view.crop
         scaler = self._scaler(right - left, bottom - top)
         if isinstance(frame, Frame):
+            if view.crop in frame.scaled:
+                return frame.scaled.pop(view.crop)
             if scaler and frame.decoded and frame.shape[:2] == (bottom - top, right - left):
-                ready = frame.scaled.pop(spec, None)
-                return (scaler.prepare_decoded(frame.decoded) if ready is None else ready)[None]
+                return scaler.prepare_decoded(frame.decoded)[None]
             frame, color = frame.bgr, "bgr"
         part = frame[top:bottom, left:right]
         if scaler:

@@ -21,6 +21,7 @@ from jnn_deploy.machine import cpu_features, cpu_name
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
 _NEGLIGIBLE = 0.001  # seconds a run
+_FEW, _LIGHT_QUERY = 4, 1 << 20  # a detector whose caches have fewer bytes is used with several
 
 
 def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> Engine:
@@ -100,14 +101,15 @@ def _installation(package: str) -> float | None:
 
 
 def _seconds(engine: Engine) -> float:
-    """The best of several runs on one frame, with one query or a small gallery."""
+    """The best of several runs on one frame, with a usual number of queries or a small gallery."""
     manifest = engine.manifest
     width, height = manifest.frame_input.typical_size
     sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
     shape = manifest.graphs["frame"].inputs[0].sized(sizes)
     frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     cache = {t.name: np.ones(t.sized(sizes), t.dtype) for t in manifest.graphs["query"].outputs}
-    bound = engine.bind([[cache] * (1 if manifest.task == "detector" else 20)])
+    few = _FEW if manifest.cache_bytes < _LIGHT_QUERY else 1
+    bound = engine.bind([[cache] * (few if manifest.task == "detector" else 20)])
     times: list[float] = []
     while len(times) < 4 or (sum(times[1:]) < 0.6 and len(times) < 20):
         start = time.perf_counter()

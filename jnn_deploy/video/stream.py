@@ -48,11 +48,11 @@ class _Search:
         self.queries = dict(enumerate(queries))  # by id; replaced whole, never changed
 
     def prepare(self, shot: Shot) -> None:
-        if self.options["roi"] is not None:
-            region = as_rect(self.options["roi"], "roi")
+        if (region := self.options["roi"]) is not None:
+            region = as_rect(region, "roi")
             clipped(region, shot.image.shape[1], shot.image.shape[0], f"for {shot.source}, roi")
         if isinstance(shot.image, Frame) and not shot.utc:  # a live frame may yet be dropped
-            self.detector.engine.get_ready(shot.image, self.options["roi"])
+            self.detector.engine.get_ready(shot.image, region)
 
     def infer(self, shots: list[Shot]) -> Callable[[], list[Result]]:
         queries = self.queries
