@@ -14,12 +14,13 @@ import numpy as np
 
 from benchmarks import other_methods, setting
 from benchmarks.other_methods import Finder
-from jnn_deploy import Detector, JnnError, plots
+from jnn_deploy import Detector, JnnError
+from jnn_deploy._support import plots
 from jnn_deploy.cli.common import Command, say
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.evaluation import detection, trials
-from jnn_deploy.images import to_picture
-from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.imaging.images import to_picture
 
 
 def measure(find: Finder, trial: trials.Trial) -> dict[str, float]:

@@ -6,9 +6,10 @@ import click
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from benchmarks import setting
-from jnn_deploy import Detector, drawing
+from jnn_deploy import Detector
 from jnn_deploy.cli.common import Command
-from jnn_deploy.images import to_picture
+from jnn_deploy.imaging import drawing
+from jnn_deploy.imaging.images import to_picture
 
 
 def covered(scene: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:

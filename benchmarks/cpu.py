@@ -13,11 +13,11 @@ import torch
 from benchmarks import setting
 from benchmarks.peers import Network, Peers
 from jnn_deploy import Detector, JnnError
+from jnn_deploy._support.machine import default_threads
 from jnn_deploy.bench.eager import Eager
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command, say
 from jnn_deploy.engines.openvino import precisions
-from jnn_deploy.machine import default_threads
 from jnn_deploy.models.checkpoint import load_model
 
 EAGER, OURS = "eager fp32", "jnn-deploy"

@@ -18,12 +18,12 @@ from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command, say
 from jnn_deploy.cuda.boxes import ROW_BYTES, Boxes, upload_mappings
 from jnn_deploy.cuda.device import Device, DeviceArray, open_gpu
-from jnn_deploy.manifest import ImageInput
+from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.views import plan_views
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.models.darknet import ANCHORS
-from jnn_deploy.optimize.exporting import Export, export
 from jnn_deploy.training.objective import decode_boxes, iou
-from jnn_deploy.views import plan_views
 
 BATCH, CANDIDATES = 32, 50
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jnn_deploy import Detections, Query, postprocess
+from jnn_deploy import Detections, Query
 from jnn_deploy.errors import require
+from jnn_deploy.imaging import postprocess
 
 Finder = Callable[[Image.Image], Detections]
 

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jnn_deploy import JnnError, telemetry
+from jnn_deploy import JnnError
+from jnn_deploy._support import telemetry
 from jnn_deploy.cuda.device import open_gpu
 from jnn_deploy.errors import require
 from jnn_deploy.models.joints import fold_batch_norms

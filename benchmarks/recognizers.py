@@ -8,10 +8,10 @@ import torch
 
 from benchmarks import setting
 from jnn_deploy import Gallery, Query, Recognizer
+from jnn_deploy._support.machine import default_threads
 from jnn_deploy.bench.eager import Eager
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command
-from jnn_deploy.machine import default_threads
 from jnn_deploy.models.checkpoint import load_model
 
 FEW, MANY = 20, 10_000

@@ -9,12 +9,13 @@ from typing import Any
 
 import click
 
-from jnn_deploy import Query, info
+from jnn_deploy import Query
+from jnn_deploy._support.files import write_whole
 from jnn_deploy.bench import workload
 from jnn_deploy.cli import common
-from jnn_deploy.files import write_whole
-from jnn_deploy.images import Pixels, to_picture
-from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.engines import info
+from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.imaging.images import Pixels, to_picture
 from tests.reference.make_case import write_case
 
 SAMPLES = Path(__file__).parents[1] / "examples" / "samples"

@@ -17,7 +17,7 @@ from jnn_deploy.cli.common import Command
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.boxes import Photo, Thing
 from jnn_deploy.evaluation import detection, trials
-from jnn_deploy.images import list_images, to_picture
+from jnn_deploy.imaging.images import list_images, to_picture
 
 SIZES = (32, 64, 128, 256)
 TILES = (None, 640, 320)

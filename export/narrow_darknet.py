@@ -15,9 +15,9 @@ import click
 from export.recipe import Run, run_options
 from jnn_deploy import Detector
 from jnn_deploy.cli.common import Command
+from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.evaluation import detection, trials
 from jnn_deploy.training.objective import Method
-from jnn_deploy.training.pasting import read_pasted
 
 SIZE = 96
 SETTINGS = {"layout": "paper", "width": 8, "size": SIZE, "anchors": [[1.5, 1.5], [1.7, 0.7]]}

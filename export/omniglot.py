@@ -47,7 +47,7 @@ def main(
 ) -> None:
     run = Run(**options)
     if (found := recognition.read_runs(runs)) is None:
-        raise JnnError(f"{runs} holds no class_labels.txt: give Omniglot's all_runs.zip")
+        raise JnnError(f"{runs} holds no class_labels.txt", "give Omniglot's all_runs.zip")
     tests = {
         "20-way": found[0],
         "4-way": recognition.draw_episodes(found[1], 4, episodes, run.seed),

@@ -18,9 +18,9 @@ from export.recipe import Run, run_options
 from jnn_deploy import Detector, JnnError
 from jnn_deploy.cli import common
 from jnn_deploy.datasets import read_annotated
+from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.boxes import Annotated
 from jnn_deploy.evaluation import detection, trials
-from jnn_deploy.training.annotated import AnnotatedPairs
 from jnn_deploy.training.run import say_notes
 
 VOC_UNSEEN = ("aeroplane", "cat", "cow", "sheep")
@@ -114,7 +114,7 @@ def main(
     name: str, train: Sequence[Path], test: Sequence[Path], width: int, size: int, **options: Any
 ) -> None:
     if not test and name != "openlogo":
-        raise JnnError(f"the {name} protocol has photos of its own to test on: give --test")
+        raise JnnError(f"the {name} protocol has photos of its own to test on", "give --test")
     run, known = Run(**options), read_annotated(train)
     tested = read_annotated(test) if test else known
     say_notes([*dict.fromkeys([*known.notes, *tested.notes])], common.say)

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
+from jnn_deploy._support.files import write_whole
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.cli import common
 from jnn_deploy.cli.common import POSITIVE
-from jnn_deploy.files import write_whole
-from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.training.run import Training, train
 
 run_options = common.options(

@@ -17,14 +17,14 @@ import safetensors.torch
 from msgspec.structs import replace
 
 from jnn_deploy import Detector, bundle
+from jnn_deploy._support.files import sha256
+from jnn_deploy.bundle.manifest import Origin
 from jnn_deploy.cli.common import Command, say
+from jnn_deploy.datasets.pasting import PastedPairs, read_pasted
 from jnn_deploy.evaluation import detection, trials
-from jnn_deploy.files import sha256
-from jnn_deploy.manifest import Origin
+from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.models.checkpoint import describe, load_model
 from jnn_deploy.optimize import graph
-from jnn_deploy.optimize.exporting import Export, export
-from jnn_deploy.training.pasting import PastedPairs, read_pasted
 from jnn_deploy.training.run import Training, train
 
 FALSE_ALARMS = 0.02  # for one query in one frame

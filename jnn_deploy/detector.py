@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jnn_deploy._runner import Runner
+from jnn_deploy._support.files import PathLike
 from jnn_deploy.detections import Detections
-from jnn_deploy.engines.host import Bound, Engine, Handle, Search
+from jnn_deploy.engines.contract import Bound, Engine, Handle, Search
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
-from jnn_deploy.frames import to_frame
-from jnn_deploy.images import Color, ImageLike, check_color
+from jnn_deploy.imaging.frames import to_frame
+from jnn_deploy.imaging.images import Color, ImageLike, check_color
+from jnn_deploy.imaging.views import as_rect
 from jnn_deploy.query import Query, check_examples, check_fraction, listed
-from jnn_deploy.runner import Runner
-from jnn_deploy.views import as_rect
 
 if TYPE_CHECKING:
-    from jnn_deploy.video.stream import Stream
+    from jnn_deploy.stream import Stream
 
 Queries = Query | Sequence[Query]
 MAX_BATCH = 1024
@@ -156,7 +156,7 @@ class Detector(Runner):
         **options: Any,
     ) -> "Stream":
         """A `Result` for each frame of one source or several. See `Stream` for the options."""
-        from jnn_deploy.video.stream import Stream
+        from jnn_deploy.stream import Stream
 
         return Stream(self, sources, queries, conf=conf, iou=iou, **options)
 

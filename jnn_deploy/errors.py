@@ -6,12 +6,19 @@ from types import ModuleType
 
 
 class JnnError(Exception):
-    """Something the user can put right. The message gives the cause and the fix."""
+    """Something the user can put right. Raised as `JnnError(cause, fix)`."""
 
     @property
     def cause(self) -> str:
-        """The message without its fix, for when the program has dealt with the matter itself."""
-        return str(self).rpartition(": ")[0] or str(self)
+        """For when the program has dealt with the matter itself."""
+        return str(self.args[0]) if self.args else ""
+
+    @property
+    def fix(self) -> str:
+        return str(self.args[1]) if len(self.args) > 1 else ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.fix}" if self.fix else self.cause
 
 
 class DeviceError(JnnError):
@@ -27,7 +34,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise JnnError(f"{purpose} needs {module} ({error}): {install_hint(extra)}") from error
+        raise JnnError(f"{purpose} needs {module} ({error})", f"{install_hint(extra)}") from error
 
 
 def redacted(text: str) -> str:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from jnn_deploy import archive
-from jnn_deploy.engines.host import Cache
+from jnn_deploy._support.files import PathLike
+from jnn_deploy.bundle import archive
+from jnn_deploy.engines.contract import Cache
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
-from jnn_deploy.images import Color, ImageLike, decode_image, to_picture
+from jnn_deploy.imaging.images import Color, ImageLike, decode_image, to_picture
 from jnn_deploy.query import Query, query_paths
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class Gallery:
 
     def __getitem__(self, name: str) -> Query:
         if name not in self._entries:
-            raise JnnError(f"the gallery has no entry named {name!r}: see its names")
+            raise JnnError(f"the gallery has no entry named {name!r}", "see its names")
         return self._entries[name]
 
     def saved_caches(self, entry: Query, model: str | None) -> list[Cache] | None:
@@ -150,4 +150,4 @@ class Gallery:
 
 def _check_count(examples: int) -> None:
     if examples > MAX_EXAMPLES:
-        raise JnnError(f"a gallery holds at most {MAX_EXAMPLES:,} pictures: split it in parts")
+        raise JnnError(f"a gallery holds at most {MAX_EXAMPLES:,} pictures", "split it in parts")

@@ -10,11 +10,18 @@ from typing import Any
 
 from PIL import Image
 
-from jnn_deploy import archive
+from jnn_deploy._support.files import PathLike
+from jnn_deploy.bundle import archive
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
-from jnn_deploy.images import Color, ImageLike, decode_image, is_image, list_images, to_picture
-from jnn_deploy.views import as_rect, clipped
+from jnn_deploy.imaging.images import (
+    Color,
+    ImageLike,
+    decode_image,
+    is_image,
+    list_images,
+    to_picture,
+)
+from jnn_deploy.imaging.views import as_rect, clipped
 
 MAX_EXAMPLES = 1024  # in one call, over all its queries
 SUFFIX = ".jnnq"
@@ -94,7 +101,7 @@ def listed(queries: Any) -> tuple[Query, ...]:
     for query in given:
         if not isinstance(query, Query):
             raise JnnError(
-                f"expected a Query, got {type(query).__name__}: pass it to encode() first"
+                f"expected a Query, got {type(query).__name__}", "pass it to encode() first"
             )
     return given
 
@@ -108,7 +115,7 @@ def query_paths(folder: Path) -> list[Path]:
         and (list_images(path) if path.is_dir() else path.suffix == SUFFIX or is_image(path))
     ]
     if not found:
-        raise JnnError(f"{folder} holds no pictures: put one example or more in it")
+        raise JnnError(f"{folder} holds no pictures", "put one example or more in it")
     return found
 
 
@@ -139,5 +146,5 @@ def _name(image: Any) -> str:
 
 def _pictures_in(folder: Path) -> list[Path]:
     if not (pictures := list_images(folder)):
-        raise JnnError(f"{folder} holds no pictures: put one example or more in it")
+        raise JnnError(f"{folder} holds no pictures", "put one example or more in it")
     return pictures

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn_deploy.engines.host import Bound, Cache, Engine
+from jnn_deploy._runner import Runner
+from jnn_deploy._support.files import PathLike
+from jnn_deploy.engines.contract import Bound, Cache, Engine
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
 from jnn_deploy.gallery import Gallery
-from jnn_deploy.images import Color, ImageLike, to_picture
-from jnn_deploy.postprocess import Floats
-from jnn_deploy.preprocess import prepare
+from jnn_deploy.imaging.images import Color, ImageLike, to_picture
+from jnn_deploy.imaging.postprocess import Floats
+from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.query import Query, check_fraction, listed
-from jnn_deploy.runner import Runner
 
 Examples = Gallery | Query | Sequence[Query]
 
@@ -105,7 +105,7 @@ class Recognizer(Runner):
         engine = self.engine
         entries = examples.entries if isinstance(examples, Gallery) else listed(examples)
         if not entries:
-            raise JnnError("the gallery is empty: add an example to it")
+            raise JnnError("the gallery is empty", "add an example to it")
         with self._lock:
             known = self._binding
             if known is None or not (known.entries is entries or known.entries == entries):

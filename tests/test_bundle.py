@@ -7,7 +7,7 @@ import pytest
 
 from jnn_deploy import Detector, JnnError, bundle
 from jnn_deploy.bundle import open_bundle
-from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.export.exporting import Export, export
 from tests.support import cases
 
 

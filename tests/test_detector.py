@@ -173,7 +173,8 @@ def forbid(event, args):
     if event == "import" and args[0].startswith("openvino_telemetry."):
         os._exit(9)
 sys.addaudithook(forbid)
-from jnn_deploy import Detector, telemetry
+from jnn_deploy import Detector
+from jnn_deploy._support import telemetry
 for backend in ("onnxruntime", "openvino"):
     with Detector(backend=backend, device="cpu") as detector:
         print(detector.detect(sys.argv[2], detector.encode(sys.argv[1])).names[0])

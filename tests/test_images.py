@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from jnn_deploy import JnnError, Query, images
-from jnn_deploy.images import list_images, to_pixels, upright_size
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.preprocess import QuickScaler, prepare
+from jnn_deploy import JnnError, Query
+from jnn_deploy.imaging import images
+from jnn_deploy.imaging.images import list_images, to_pixels, upright_size
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.preprocess import QuickScaler, prepare
 from tests.reference.make_case import image
 from tests.support import spots
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jnn_deploy import postprocess
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.views import plan_views
+from jnn_deploy.imaging import postprocess
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.views import plan_views
 from tests.support import plain
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -14,7 +14,7 @@ import pytest
 
 import jnn_deploy
 from jnn_deploy import Detector, Gallery, Query, Recognizer
-from jnn_deploy.images import to_pixels
+from jnn_deploy.imaging.images import to_pixels
 from tests.support import clips
 from tests.support.commands import MODULES, ROOT, python, succeeds
 

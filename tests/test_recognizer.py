@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from jnn_deploy import Gallery, JnnError, Recognizer
-from jnn_deploy.images import to_picture
+from jnn_deploy.imaging.images import to_picture
+from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.models.checkpoint import load_model
-from jnn_deploy.preprocess import prepare
 from tests.support import datasets
 from tests.support.commands import ROOT
 

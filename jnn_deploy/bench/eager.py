@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from jnn_deploy import postprocess
+from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.engines.torch import DTYPES
-from jnn_deploy.images import Pixels
-from jnn_deploy.manifest import Manifest
+from jnn_deploy.imaging import postprocess
+from jnn_deploy.imaging.images import Pixels
+from jnn_deploy.imaging.postprocess import Floats, Rows
+from jnn_deploy.imaging.preprocess import prepare, prepare_all
+from jnn_deploy.imaging.views import plan_views
 from jnn_deploy.models.base import Model
-from jnn_deploy.postprocess import Floats, Rows
-from jnn_deploy.preprocess import prepare, prepare_all
-from jnn_deploy.views import plan_views
 
 Network = Callable[[Pixels], Floats]  # prepared frames to heads or scores, on the host
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy import plots
+from jnn_deploy._support import plots
 
 Table = tuple[list[str], list[list[str]]]
 

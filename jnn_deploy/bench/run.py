@@ -1,7 +1,7 @@
 """The whole of jnn-bench: the engine beside the eager model, on equal terms."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,20 +11,20 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from jnn_deploy import info
+from jnn_deploy._support.progress import Progress, Say, unwatched
 from jnn_deploy.bench import workload
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.bundle import is_bundle, open_bundle
 from jnn_deploy.detector import Detector
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines import info
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.gallery import Gallery
-from jnn_deploy.postprocess import Rows
-from jnn_deploy.preprocess import prepare
+from jnn_deploy.imaging.postprocess import Rows
+from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.query import Query, check_examples
 from jnn_deploy.recognizer import Recognizer
 
-Say = Callable[[str], None]
 ENGINE, EAGER = "engine", "eager"
 
 
@@ -85,7 +85,7 @@ def benchmark(
     engine: Engine,
     job: Benchmark,
     say: Say = print,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
 ) -> dict[str, Any]:
     subject = _Subject(engine, job)
     found = [each for number in range(len(subject.batches)) for each in subject.call(number)]
@@ -177,10 +177,10 @@ def _eager_model(engine: Engine, job: Benchmark, say: Say) -> Any:
     checkpoint = job.checkpoint or (open_bundle(job.model).checkpoint() if bundled else job.model)
     try:
         if checkpoint is None:
-            raise JnnError("its checkpoint was not found: give it with --checkpoint")
+            raise JnnError("its checkpoint was not found", "give it with --checkpoint")
         torch, _ = (require(name, "export", "the eager model") for name in ("torch", "safetensors"))
         if engine.device != "cpu" and not torch.cuda.is_available():
-            raise JnnError("this torch has no CUDA: install its CUDA build")
+            raise JnnError("this torch has no CUDA", "install its CUDA build")
     except JnnError as error:
         say(f"Timing the engine alone, because {error}")
         return None
@@ -188,7 +188,7 @@ def _eager_model(engine: Engine, job: Benchmark, say: Say) -> Any:
 
     model = load_model(checkpoint, **engine.manifest.settings).model
     if model.family != engine.manifest.family:
-        raise JnnError(f"{checkpoint} is not the engine's model: give the one that was exported")
+        raise JnnError(f"{checkpoint} is not the engine's model", "give the one that was exported")
     return model
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jnn_deploy._support.progress import Progress, unwatched
+
 Call = Callable[[int], Any]  # takes the call's number; returns only when its work is done
 _TURN_SECONDS = 0.25
 
@@ -33,7 +35,7 @@ def take_turns(
     runs: int,
     warmup: int = 3,
     interval: float = 0.0,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
 ) -> dict[str, Times]:
     """Each gets `runs` calls in short turns, so that a drifting machine treats all alike.
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from jnn_deploy.bundle.probe import probe_pictures
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import Pixels, is_image, list_images, to_picture, to_pixels
-from jnn_deploy.probe import probe_pictures
+from jnn_deploy.imaging.images import Pixels, is_image, list_images, to_picture, to_pixels
 
 _FRAMES = 16
 
@@ -27,7 +27,7 @@ def load_frames(source: Path | None, size: Sequence[int] | None = None) -> list[
 
         frames = [frame.bgr for frame in islice(spread_over(source, _FRAMES), _FRAMES)]
     if not frames:
-        raise JnnError(f"{source} holds no pictures: give --source a video, an image or a folder")
+        raise JnnError(f"{source} holds no pictures", "give --source a video, an image or a folder")
     width, height = size or frames[0].shape[1::-1]
     return [np.array(Image.fromarray(frame).resize((width, height))) for frame in frames]
 

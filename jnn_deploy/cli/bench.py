@@ -51,7 +51,7 @@ def main(
     **given: Any,
 ) -> None:
     """Time an engine beside eager PyTorch, and show where the gain comes from."""
-    from jnn_deploy import files, plots
+    from jnn_deploy._support import files, plots
     from jnn_deploy.bench import report
     from jnn_deploy.bench.run import Benchmark, benchmark
     from jnn_deploy.bundle import model_files

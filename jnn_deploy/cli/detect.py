@@ -52,9 +52,9 @@ def main(
     In --save and --jsonl, {source} stands for the source's name and %Y %m %d %H %M %S for the time
     in UTC, so that files roll over.
     """
+    from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.cli.queries import read_queries, split_name
     from jnn_deploy.detector import Detector
-    from jnn_deploy.video.outputs import Outputs
     from jnn_deploy.video.sources import Source, open_sources
 
     engine = common.take(given, common.ENGINE)
@@ -64,7 +64,7 @@ def main(
     readers = open_sources(named, options["stride"])
     sought, query_files = read_queries(queries)
     if ray:
-        from jnn_deploy.video.cluster import sweep
+        from jnn_deploy.cluster import sweep
 
         with common.progress_bar("files") as progress:
             sweep(
@@ -85,7 +85,7 @@ def main(
 
 
 def _run(stream: Any, outputs: Any) -> None:
-    from jnn_deploy.video.outputs import expected_frames
+    from jnn_deploy.cli.outputs import expected_frames
 
     signals: list[int] = []
     failure = None

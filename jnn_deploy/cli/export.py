@@ -31,13 +31,13 @@ def main(source: Path | None, queries: tuple[str, ...], **given: Any) -> None:
     the shipped detector.
     """
     from jnn_deploy.cli.queries import read_queries
-    from jnn_deploy.optimize.exporting import Export, export
+    from jnn_deploy.export.exporting import Export, export
 
     asked = [name for name in ("fp32", "fp16", "int8") if given.pop(name)]
     if len(asked) > 1:
-        raise JnnError(f"--{asked[0]} and --{asked[1]} exclude each other: give one")
+        raise JnnError(f"--{asked[0]} and --{asked[1]} exclude each other", "give one")
     if (given["calibration"] or queries) and asked != ["int8"]:
-        raise JnnError("--calib and --query are for INT8: add --int8")
+        raise JnnError("--calib and --query are for INT8", "add --int8")
     pictures = [picture for query in read_queries(queries)[0] for picture in query.pictures]
     given |= {"settings": common.take(given, common.SETTINGS), "precision": next(iter(asked), None)}
     bundle = export(source, Export(calibration_queries=pictures, **given), common.say)

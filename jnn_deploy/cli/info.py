@@ -11,8 +11,8 @@ from jnn_deploy.cli import common
 @click.argument("bundle", type=common.PATH, required=False)
 def main(bundle: Path | None) -> None:
     """Show the devices and back ends here, why any is missing, and what a bundle holds."""
-    from jnn_deploy import info
     from jnn_deploy.bundle import open_bundle
+    from jnn_deploy.engines import info
 
     opened = open_bundle(bundle)
     common.print_table(["this machine", ""], list({**info.hardware(), **info.backends()}.items()))

@@ -49,16 +49,17 @@ def main(
     **engine: Any,
 ) -> None:
     """Say which of the gallery's examples each image, or each image in a folder, shows."""
-    from jnn_deploy import drawing, files
+    from jnn_deploy._support import files
     from jnn_deploy.bundle import model_files
     from jnn_deploy.cli.queries import read_queries
     from jnn_deploy.gallery import Gallery
-    from jnn_deploy.images import list_images
+    from jnn_deploy.imaging import drawing
+    from jnn_deploy.imaging.images import list_images
     from jnn_deploy.recognizer import Recognizer
 
     paths = [each for path in images for each in (list_images(path) if path.is_dir() else [path])]
     if not paths and (images or not save_gallery):
-        raise JnnError("there are no images to match: give pictures, or a folder that holds some")
+        raise JnnError("there are no images to match", "give pictures, or a folder that holds some")
     added, inputs = read_queries(add)
     inputs += [*paths, *model_files(model), *(list_images(source, True) if source.is_dir() else ())]
     lines = None if jsonl == Path("-") else jsonl
@@ -93,7 +94,7 @@ def main(
 def _match(
     recognizer: Any, gallery: Any, paths: list[Path], top: int, threshold: float | None
 ) -> dict[Path, Any]:
-    from jnn_deploy.images import to_picture
+    from jnn_deploy.imaging.images import to_picture
 
     found = {}
     with common.progress_bar("images") as progress:
@@ -129,8 +130,8 @@ def _record(path: Path, matches: Any) -> dict[str, Any]:
 
 
 def _sheet(found: dict[Path, Any], gallery: Any) -> Any:
-    from jnn_deploy import drawing
-    from jnn_deploy.images import to_picture
+    from jnn_deploy.imaging import drawing
+    from jnn_deploy.imaging.images import to_picture
 
     if len(found) > _SHEET_ROWS:
         common.say(f"The picture shows the first {_SHEET_ROWS} images.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import list_images
+from jnn_deploy.imaging.images import list_images
 from jnn_deploy.query import Query, check_examples, query_paths
 
 _PLACE = re.compile(r"(.+?)(?:@(\d+\.?\d*))?(?:#([-\d.]+(?:,[-\d.]+){3}))?", re.S)
@@ -42,7 +42,7 @@ def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
         query = Query.of(path, name, box=corners, time=seconds)  # type: ignore[arg-type]
         if queries.setdefault(query.name, query) is not query:
             raise JnnError(
-                f"two queries are named {query.name}: write NAME={path} for one, "
-                "or put examples of one thing in one folder"
+                f"two queries are named {query.name}",
+                f"write NAME={path} for one, or put examples of one thing in one folder",
             )
     return list(queries.values()), files

@@ -8,8 +8,8 @@ import numpy as np
 
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.errors import JnnError
-from jnn_deploy.postprocess import MAX_CANDIDATES
-from jnn_deploy.views import View
+from jnn_deploy.imaging.postprocess import MAX_CANDIDATES
+from jnn_deploy.imaging.views import View
 
 _MAPPING = np.dtype([("mapping", "f4", (6, 2)), ("frame", "i4")])
 _BOX_BYTES, ROW_BYTES = 32, 24
@@ -56,7 +56,7 @@ class Boxes:
         first, self._order = self._order, self._order + math.prod(head.shape) // 5
         if self._order > 1 << 32:
             raise JnnError(
-                "that is over 2^32 cells in one call: use fewer frames, tiles or queries"
+                "that is over 2^32 cells in one call", "use fewer frames, tiles or queries"
             )
         arrays = [x.pointer for x in (head, anchors, owners, mappings)]
         pointers = [*arrays, control + 4, self._boxes.pointer, control + self._counts_at]

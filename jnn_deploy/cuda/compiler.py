@@ -2,7 +2,7 @@
 
 from importlib import resources
 
-from jnn_deploy import files
+from jnn_deploy._support import files
 from jnn_deploy.errors import JnnError, first_line, install_hint
 
 SOURCES = ("resize.cu", "boxes.cu")
@@ -27,8 +27,8 @@ def compile_kernels(capability: tuple[int, int]) -> bytes:
         cubin = bytes(Program(source, code_type="c++", options=options).compile("cubin").code)
     except Exception as error:  # its errors share no public base class
         raise JnnError(
-            f"could not compile the CUDA kernels for {architecture} ({first_line(error)}): "
-            f"{install_hint('cu13')}, or with [cu12] for an older driver"
+            f"could not compile the CUDA kernels for {architecture} ({first_line(error)})",
+            f"{install_hint('cu13')}, or with [cu12] for an older driver",
         ) from error
     files.keep_in_cache(path, cubin)
     return cubin

@@ -94,7 +94,7 @@ def open_gpu(ordinal: int | None = None) -> Device:
         from jnn_deploy.cuda.driver import CudaDevice
     except ImportError as error:
         raise JnnError(
-            f"NVIDIA's CUDA bindings are not installed: {install_hint('cu13')}, or with [cu12]"
+            "NVIDIA's CUDA bindings are not installed", f"{install_hint('cu13')}, or with [cu12]"
         ) from error
     return CudaDevice(ordinal)
 

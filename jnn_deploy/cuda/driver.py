@@ -20,7 +20,7 @@ def _call(function: Any, *args: Any) -> Any:
     if status != driver.CUresult.CUDA_SUCCESS:
         full = status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
         fix = "use fewer frames or queries at a time" if full else "start the process again"
-        raise DeviceError(f"CUDA failed with {status.name} in {function.__name__}: {fix}")
+        raise DeviceError(f"CUDA failed with {status.name} in {function.__name__}", f"{fix}")
     return values[0] if values else None
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy.cuda.device import Device, DeviceArray
-from jnn_deploy.frames import GpuFrame
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.views import View
+from jnn_deploy.imaging.frames import GpuFrame
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.views import View
 
 SOURCE = np.dtype([("planes", "u8", 2), ("strides", "i8", 4), ("yuv", "f4", 6)])
 _BLOCK = (32, 8, 1)

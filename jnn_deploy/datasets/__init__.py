@@ -21,7 +21,9 @@ def read_annotated(paths: Sequence[Path], images: Path | None = None) -> Annotat
     for path in paths:
         if not has_boxes(path):
             state = "has no annotations" if path.exists() else "does not exist"
-            raise JnnError(f"{path} {state}: give a COCO .json file or a folder of VOC .xml files")
+            raise JnnError(
+                f"{path} {state}", "give a COCO .json file or a folder of VOC .xml files"
+            )
         parts.append((read_coco if path.suffix.lower() == ".json" else read_voc)(path, images))
     photos = {photo.path: photo for part in parts for photo in part.photos}
     return Annotated(list(photos.values()), [note for part in parts for note in part.notes])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import to_picture, upright_size
+from jnn_deploy.imaging.images import to_picture, upright_size
 
 Box = tuple[float, float, float, float]
 
@@ -98,6 +98,6 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
     if not any(photo.things for photo in sound):
         cause = f" ({notes[0]})" if notes else ""
         raise JnnError(
-            f"{source} has no usable box{cause}: check it, or give the photos with --images"
+            f"{source} has no usable box{cause}", "check it, or give the photos with --images"
         )
     return Annotated(sound, notes)

@@ -16,7 +16,7 @@ from PIL import Image
 from jnn_deploy.datasets import has_boxes, read_annotated
 from jnn_deploy.datasets.boxes import Photo, Thing
 from jnn_deploy.errors import JnnError, first_line
-from jnn_deploy.images import IMAGE_SUFFIXES, decode_image, flatten, list_images, to_picture
+from jnn_deploy.imaging.images import IMAGE_SUFFIXES, decode_image, flatten, list_images, to_picture
 
 
 class Sample(NamedTuple):
@@ -38,7 +38,7 @@ class Sample(NamedTuple):
             return _archive(self.path, os.getpid()).read(self.member)
         except (zipfile.BadZipFile, zlib.error, KeyError, RuntimeError) as error:
             raise JnnError(
-                f"{self.path} is damaged ({first_line(error)}): copy it again"
+                f"{self.path} is damaged ({first_line(error)})", "copy it again"
             ) from error
 
 
@@ -77,8 +77,8 @@ def read_classes(paths: Sequence[Path], images: Path | None = None) -> Classes:
     samples = {name: list(x.values()) for name, x in sorted(found.items()) if len(x) > 1}
     if len(samples) < 2:
         raise JnnError(
-            f"{', '.join(map(str, paths))} holds {len(samples)} usable classes: "
-            "give two or more class folders, with two or more pictures in each"
+            f"{', '.join(map(str, paths))} holds {len(samples)} usable classes",
+            "give two or more class folders, with two or more pictures in each",
         )
     return Classes(samples, notes)
 
@@ -92,7 +92,7 @@ def list_files(path: Path) -> Iterator[tuple[PurePosixPath, Sample]]:
         file = next((each for each in (path, *path.parents) if each.is_file()), None)
         if file is None or not zipfile.is_zipfile(file):
             state = "is no folder or zip file" if path.exists() else "does not exist"
-            raise JnnError(f"{path} {state}: give a folder of class folders, or annotations")
+            raise JnnError(f"{path} {state}", "give a folder of class folders, or annotations")
         inside = PurePosixPath(path.relative_to(file).as_posix())
         found = {
             place.relative_to(inside): Sample(file, name)

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from jnn_deploy._support.files import read_text
 from jnn_deploy.datasets.boxes import Annotated, Photo, Thing, checked
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import read_text
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def read_coco(path: Path, images: Path | None = None) -> Annotated:
     try:
         content = msgspec.json.decode(read_text(path, "COCO annotations"), type=_File)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise JnnError(f"{path} is not COCO JSON ({error}): export the labels again") from error
+        raise JnnError(f"{path} is not COCO JSON ({error})", "export the labels again") from error
     notes: list[str] = []
 
     def entries(part: str, kind: type[T]) -> list[T]:
@@ -59,7 +59,7 @@ def read_coco(path: Path, images: Path | None = None) -> Annotated:
     listed = entries("images", _Image)
     known = {str(image.id) for image in listed}
     if len(known) < len(listed):
-        raise JnnError(f"{path} gives two images the same id: export the labels again")
+        raise JnnError(f"{path} gives two images the same id", "export the labels again")
     things = defaultdict(list)
     for each in entries("annotations", _Annotation):
         (x, y, w, h), name = each.bbox, names.get(str(each.category_id))

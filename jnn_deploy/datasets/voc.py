@@ -3,10 +3,10 @@
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
+from jnn_deploy._support.files import read_text
 from jnn_deploy.datasets.boxes import Annotated, Photo, Thing, checked
 from jnn_deploy.errors import first_line
-from jnn_deploy.files import read_text
-from jnn_deploy.images import list_images
+from jnn_deploy.imaging.images import list_images
 
 
 def annotation_files(folder: Path) -> list[Path]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from jnn_deploy.bundle import Bundle
+from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.cuda.device import Device, DeviceArray
-from jnn_deploy.manifest import Manifest
-from jnn_deploy.postprocess import Floats
+from jnn_deploy.imaging.postprocess import Floats
 
 Work = Callable[[], None]
 Launcher = Callable[[Mapping[str, DeviceArray]], None]

@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.files import PathLike
+from jnn_deploy._support.machine import default_threads
 from jnn_deploy.bundle import Bundle, is_bundle, manifest_path, open_bundle
 from jnn_deploy.cuda.device import Device, open_gpu
 from jnn_deploy.engines import BACKENDS, PRECISIONS, backend_class, race
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import DeviceError, JnnError, require
-from jnn_deploy.files import PathLike
-from jnn_deploy.machine import default_threads
 
 log = logging.getLogger("jnn_deploy")
 _COMMANDS = {"detector": "jnn-detect or Detector", "recognizer": "jnn-match or Recognizer"}
@@ -56,9 +56,9 @@ def _check_choices(backend: str, device: str, precision: str, threads: int | Non
         ("precision", precision, PRECISIONS),
     ):
         if value != "auto" and value not in known:
-            raise JnnError(f"there is no {what} {value!r}: choose from auto, {', '.join(known)}")
+            raise JnnError(f"there is no {what} {value!r}", f"choose from auto, {', '.join(known)}")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
-        raise JnnError(f"there is no device {device!r}: choose from auto, cpu, cuda, cuda:N")
+        raise JnnError(f"there is no device {device!r}", "choose from auto, cpu, cuda, cuda:N")
     if threads is not None and not (isinstance(threads, int) and 0 < threads <= 1024):
         raise JnnError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
 
@@ -74,25 +74,29 @@ def _backends_for(file: Path | None, backend: str) -> list[str]:
         return [backend]
     assert file
     instead = f"give {manifest_path(file)}" if is_bundle(file) else f"run jnn-export {file} first"
-    raise JnnError(f"{backend} cannot run {file}: {instead}")
+    raise JnnError(f"{backend} cannot run {file}", f"{instead}")
 
 
 def _check_task(actual: str, wanted: str | None, path: Path) -> None:
     if wanted and actual != wanted:
-        raise JnnError(f"{path} is a {actual}, not a {wanted}: use it with {_COMMANDS[actual]}")
+        raise JnnError(f"{path} is a {actual}, not a {wanted}", f"use it with {_COMMANDS[actual]}")
 
 
 def _check_variant(bundle: Bundle, precision: str, names: list[str]) -> None:
     missing = precision in ("fp16", "int8") and f"frame.{precision}" not in bundle.manifest.graphs
     if missing and names != ["torch"]:
         flags = "--fp16" if precision == "fp16" else "--int8 --calib FRAMES"
-        raise JnnError(f"{bundle.path} has no {precision} graph: make one with jnn-export {flags}")
+        raise JnnError(
+            f"{bundle.path} has no {precision} graph", f"make one with jnn-export {flags}"
+        )
 
 
 def _model(file: Path | None, bundle: Bundle | None, task: str | None) -> Any:
     checkpoint = bundle.checkpoint() if bundle else files.existing_file(file or "", "a model")
     if checkpoint is None:
-        raise JnnError("the bundle's checkpoint was moved or changed: give its path as the engine")
+        raise JnnError(
+            "the bundle's checkpoint was moved or changed", "give its path as the engine"
+        )
     for module in ("torch", "safetensors"):
         require(module, "export", f"Running {checkpoint} as a PyTorch checkpoint")
     from jnn_deploy.models.checkpoint import load_model
@@ -108,7 +112,7 @@ def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
     needed = not any(BACKENDS[name].cpu for name in names)
     able = any(BACKENDS[name].gpu for name in names)
     if (device == "cpu" and needed) or (device.startswith("cuda") and not able):
-        raise JnnError(f"{names[0]} does not run on {device}: leave out --device or --backend")
+        raise JnnError(f"{names[0]} does not run on {device}", "leave out --device or --backend")
     if device == "cpu" or not able:
         return None
     try:
@@ -127,7 +131,7 @@ def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
 def _on_gpu(
     names: list[str], bundle: Bundle | None, model: Any, precision: str, gpu: Device, pinned: bool
 ) -> Engine | None:
-    from jnn_deploy.cuda.engine import CudaEngine
+    from jnn_deploy.engines.gpu import CudaEngine
     from jnn_deploy.engines.tensorrt import NoPlanError
 
     if precision == "auto":
@@ -164,7 +168,7 @@ def _check_on_first_meeting(engine: Engine, bundle: Bundle) -> None:
     report = f"{engine} differs from the trained model by {error:.3g}, where {limit:.3g} is usual"
     recorded = [p.error for p in bundle.manifest.parity if p.precision == engine.precision]
     if error > (limit if engine.precision == "fp32" else 10 * max([limit, *recorded])):
-        raise JnnError(f"{report}: use another --backend or --precision")
+        raise JnnError(f"{report}", "use another --backend or --precision")
     if error > limit:
         log.warning("%s", report)
     files.keep_in_cache(passed, str(error).encode())

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.machine import cpu_features, cpu_name
+from jnn_deploy._support.telemetry import import_onnxruntime
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line, install_hint
-from jnn_deploy.machine import cpu_features, cpu_name
-from jnn_deploy.postprocess import Floats
-from jnn_deploy.telemetry import import_onnxruntime
+from jnn_deploy.imaging.postprocess import Floats
 
 _CUDA = "CUDAExecutionProvider"
 _WINOGRAD_VERSION = 2  # raise it with any change to the rewrite, to retire cached graphs
@@ -78,7 +78,7 @@ class OnnxRuntimeCuda(GpuBackend):
 
     def __init__(self, bundle: Bundle, precision: str, gpu: Device) -> None:
         if precision not in ("fp32", "fp16"):
-            raise JnnError(f"ONNX Runtime has no {precision} on a GPU: use TensorRT, or fp32")
+            raise JnnError(f"ONNX Runtime has no {precision} on a GPU", "use TensorRT, or fp32")
         self._ort = import_onnxruntime()
         self.manifest, self.precision, self.version = (
             bundle.manifest,
@@ -127,7 +127,7 @@ class OnnxRuntimeCuda(GpuBackend):
                     path, _options(self._ort), [(_CUDA, settings)], enable_fallback=0
                 )
         if session is None or session.get_providers()[0] != _CUDA:  # it takes the CPU unasked
-            raise JnnError(f"ONNX Runtime could not start CUDA: {install_hint('ort-cuda')}")
+            raise JnnError("ONNX Runtime could not start CUDA", f"{install_hint('ort-cuda')}")
         return session
 
 

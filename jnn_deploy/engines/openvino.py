@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.machine import cpu_features, cpu_name
+from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines.base import CpuBackend
 from jnn_deploy.errors import JnnError
-from jnn_deploy.machine import cpu_features, cpu_name
-from jnn_deploy.postprocess import Floats
-from jnn_deploy.telemetry import import_openvino
+from jnn_deploy.imaging.postprocess import Floats
 
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
 

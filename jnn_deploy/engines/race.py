@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines import BACKENDS, backend_class
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
-from jnn_deploy.machine import cpu_features, cpu_name
 
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments

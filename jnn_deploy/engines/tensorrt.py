@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
 from jnn_deploy.bundle import SHIPPED, Bundle
+from jnn_deploy.bundle.manifest import Plan
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError
-from jnn_deploy.manifest import Plan
 from jnn_deploy.optimize.tensorrt import RTX, RUNTIMES, TensorRt
 
 
@@ -33,8 +33,8 @@ class TensorRtBackend(GpuBackend):
             engine = self._runtime.deserialize_cuda_engine(bundle.file(plan.file).read_bytes())
             if engine is None:
                 raise NoPlanError(
-                    f"{self._trt.failure(f'TensorRT cannot load {plan.file} on {gpu.name}')}: "
-                    f"run {_build_command(bundle, precision)}"
+                    f"{self._trt.failure(f'TensorRT cannot load {plan.file} on {gpu.name}')}",
+                    f"run {_build_command(bundle, precision)}",
                 )
             self._engines[role] = engine
             self._configs[role] = self._config(engine, bundle.manifest.files[plan.file])
@@ -96,7 +96,7 @@ def _fitting_plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorR
     present = bundle.plans()
     trt = TensorRt.find(gpu, (*(p.runtime for p in present if p.runtime in RUNTIMES), *RUNTIMES))
     if precision == "bf16":
-        raise JnnError("plans are FP32, FP16 or INT8: for BF16 on a GPU, use --backend torch")
+        raise JnnError("plans are FP32, FP16 or INT8", "for BF16 on a GPU, use --backend torch")
     plans = {plan.graph: plan for plan in present if trt.fits(plan) and plan.precision == precision}
     if plans.keys() == set(bundle.manifest.roles):
         return trt, plans
@@ -108,7 +108,7 @@ def _fitting_plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorR
                 f"{plan.version}, "
                 f"not {precision} for {gpu.name} with {trt.runtime} {trt.version}"
             )
-    raise NoPlanError(f"{problem}: run {_build_command(bundle, precision)}")
+    raise NoPlanError(f"{problem}", f"run {_build_command(bundle, precision)}")
 
 
 def _build_command(bundle: Bundle, precision: str) -> str:

@@ -10,9 +10,9 @@ import torch
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import Backend, CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line
+from jnn_deploy.imaging.postprocess import Floats
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.graphs import GraphModule, describe_graphs
-from jnn_deploy.postprocess import Floats
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -23,7 +23,7 @@ class _Torch(Backend):
     def _load(self, model: Model, precision: str, device: torch.device) -> None:
         if precision not in DTYPES:
             raise JnnError(
-                f"torch does not run {precision}: export with --{precision} and run that"
+                f"torch does not run {precision}", f"export with --{precision} and run that"
             )
         stages = model.split()
         self.manifest = describe_graphs(model, stages, "model")
@@ -57,7 +57,7 @@ class Torch(_Torch, CpuBackend):
 class TorchCuda(_Torch, GpuBackend):
     def __init__(self, model: Model, precision: str, gpu: Device) -> None:
         if not torch.cuda.is_available():
-            raise JnnError("this torch has no CUDA: install its CUDA build, or use --device cpu")
+            raise JnnError("this torch has no CUDA", "install its CUDA build, or use --device cpu")
         self._device = torch.device("cuda", gpu.ordinal)
         self._load(model, precision, self._device)
         # One of torch's own streams, so that its allocator never outlives the stream it served.

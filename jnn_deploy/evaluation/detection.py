@@ -2,12 +2,13 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jnn_deploy._support.progress import Progress, unwatched
 from jnn_deploy.detections import Detections
 from jnn_deploy.detector import Detector
 from jnn_deploy.errors import require
@@ -68,7 +69,7 @@ def evaluate(
     detector: Detector,
     trial: Trial,
     conf: float = 0.001,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
     **options: Any,
 ) -> Scores:
     """Every query on every scene. `options` go to `Detector.detect`."""

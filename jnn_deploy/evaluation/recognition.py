@@ -55,7 +55,7 @@ class PairMeasures:
 def draw_episodes(classes: Classes, ways: int, count: int, seed: int = 0) -> list[Episode]:
     groups, rng, episodes = list(classes.samples.values()), np.random.default_rng(seed), []
     if ways > len(groups):
-        raise JnnError(f"there are {len(groups)} classes: use --ways {len(groups)} or fewer")
+        raise JnnError(f"there are {len(groups)} classes", f"use --ways {len(groups)} or fewer")
     for _ in range(count):
         own, *others = (groups[n] for n in rng.choice(len(groups), ways, replace=False))
         image, example = (own[n] for n in rng.choice(len(own), 2, replace=False))
@@ -74,7 +74,7 @@ def read_runs(path: Path) -> tuple[list[Episode], Classes] | None:
             samples = [files[PurePosixPath(name)] for name in lines]
         except KeyError as error:
             raise JnnError(
-                f"{path} lacks {error.args[0]}, which {place} names: copy it again"
+                f"{path} lacks {error.args[0]}, which {place} names", "copy it again"
             ) from error
         examples = tuple(samples[1::2])
         for answer, (image, example) in enumerate(zip(samples[::2], examples, strict=False)):

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jnn_deploy import drawing, plots
+from jnn_deploy._support import plots
+from jnn_deploy._support.files import write_whole
 from jnn_deploy.evaluation.detection import Outcome, Scores
 from jnn_deploy.evaluation.recognition import Accuracy, PairMeasures
 from jnn_deploy.evaluation.trials import Trial
-from jnn_deploy.files import write_whole
-from jnn_deploy.images import to_picture
+from jnn_deploy.imaging import drawing
+from jnn_deploy.imaging.images import to_picture
 
 Table = dict[str, list[str]]  # a row's values by its name, with a column for each engine
 Recognition = tuple[dict[str, Accuracy], PairMeasures]

@@ -1,20 +1,21 @@
 """The whole of jnn-eval: open each engine in turn, and put all through the same test."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from jnn_deploy._support.files import check_outputs
+from jnn_deploy._support.progress import Progress, Say, unwatched
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.classes import Classes, read_classes
+from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.evaluation import detection, recognition, report, trials
-from jnn_deploy.files import check_outputs
 from jnn_deploy.recognizer import Recognizer
 
-Say = Callable[[str], None]
 _FILES = ("scores.json", "precision-recall.png", "sheet.jpg", "roc.png")
 
 
@@ -42,7 +43,7 @@ def compare(
     machine: Mapping[str, Any],
     job: Evaluation,
     say: Say = print,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
 ) -> tuple[list[str], report.Table]:
     """Each entrant is a model and a precision. Returns the table's column labels and rows."""
     if bool(job.paths) == bool(job.patterns or job.photos):
@@ -84,9 +85,6 @@ def _trial(job: Evaluation, say: Say) -> Any:
             data.only(job.classes) if job.classes else data, folder, job.seed
         )
     else:
-        require("torch", "train", "Pasting patterns")
-        from jnn_deploy.training.pasting import read_pasted
-
         source, notes = read_pasted(job.patterns, job.photos, variety=job.variety)
         trial = replace(trials.from_pasting(source, job.scenes, seed=job.seed), notes=notes)
     for note in trial.notes:
@@ -96,7 +94,7 @@ def _trial(job: Evaluation, say: Say) -> Any:
 
 def _episodes(job: Evaluation, say: Say) -> Any:
     if not job.paths:
-        raise JnnError("a recognizer is scored on classes: give --data")
+        raise JnnError("a recognizer is scored on classes", "give --data")
     runs = recognition.read_runs(job.paths[0])
     classes = runs[1] if runs else read_classes(job.paths, job.images)
     _check_classes(job, classes.samples)
@@ -111,4 +109,4 @@ def _episodes(job: Evaluation, say: Say) -> Any:
 def _check_classes(job: Evaluation, known: Mapping[str, Any]) -> None:
     for name in job.classes:
         if name not in known:
-            raise JnnError(f"the data has no class {name!r}: check its spelling")
+            raise JnnError(f"the data has no class {name!r}", "check its spelling")

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from jnn_deploy.datasets.boxes import Annotated, Thing
+from jnn_deploy.datasets.pairs import Framing
+from jnn_deploy.datasets.pasting import PastedPairs
 from jnn_deploy.errors import JnnError
 from jnn_deploy.query import Query, query_paths
-
-if TYPE_CHECKING:
-    from jnn_deploy.training.pasting import PastedPairs
 
 
 class Scene(NamedTuple):
@@ -55,13 +54,13 @@ def from_annotations(data: Annotated, folder: Path | None = None, seed: int = 0)
             queries.append(Query(name, (photo.crop(thing),)))
             barred.setdefault(photo.path, set()).add(name)
     if not queries:
-        raise JnnError("no class has a query: name the pictures in --queries as the classes are")
+        raise JnnError("no class has a query", "name the pictures in --queries as the classes are")
     scenes = [Scene(p.path, p.things, frozenset(barred.get(p.path, ()))) for p in data.photos]
     return Trial(queries, scenes, notes)
 
 
 def from_pasting(
-    source: "PastedPairs",
+    source: PastedPairs,
     scenes: int = 200,
     classes: int = 20,
     size: tuple[int, int] = (480, 360),
@@ -69,8 +68,6 @@ def from_pasting(
     seed: int = 0,
 ) -> Trial:
     """Patterns drawn from `source`, each pasted in several scenes among the others."""
-    from jnn_deploy.training.pairs import Framing
-
     rng = np.random.default_rng(seed)
     patterns = [source.patterns[n] for n in rng.permutation(len(source.patterns))[:classes]]
     names = [f"{n} {pattern.stem}" for n, pattern in enumerate(patterns)]

@@ -1,1 +1,1 @@
-"""Checkpoints to bundles. Needs torch."""
+"""Checkpoints and bundles to bundles. Only a checkpoint needs torch."""

@@ -5,16 +5,16 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from jnn_deploy._support.files import sha256
 from jnn_deploy.bundle import Bundle
+from jnn_deploy.bundle.manifest import Origin
+from jnn_deploy.bundle.probe import Probe, probe_pictures
 from jnn_deploy.errors import JnnError
 from jnn_deploy.export.onnx_graphs import to_onnx
-from jnn_deploy.files import sha256
-from jnn_deploy.manifest import Origin
+from jnn_deploy.imaging.preprocess import prepare_all
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.graphs import describe_graphs
 from jnn_deploy.optimize import graph
-from jnn_deploy.preprocess import prepare_all
-from jnn_deploy.probe import Probe, probe_pictures
 
 
 def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bundle:
@@ -51,5 +51,7 @@ def _probe(model: Model, checkpoint: Path) -> Probe:
     frames = torch.tensor(blank.frames(model.manifest()))
     expected = model(frames, [torch.tensor(query) for query in queries])
     if not expected.isfinite().all():
-        raise JnnError(f"the model in {checkpoint} outputs NaN or infinity: use another checkpoint")
+        raise JnnError(
+            f"the model in {checkpoint} outputs NaN or infinity", "use another checkpoint"
+        )
     return Probe(blank.frame, blank.queries, expected.numpy())

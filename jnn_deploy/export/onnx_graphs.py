@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import torch
 
-from jnn_deploy.manifest import Manifest
+from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.models.base import Stages
 from jnn_deploy.models.graphs import GraphModule, example
 

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from torch import Tensor, nn
 
-from jnn_deploy.manifest import ImageInput, Manifest
+from jnn_deploy.bundle.manifest import Manifest
+from jnn_deploy.imaging.inputs import ImageInput
 
 State = Mapping[str, Tensor]
 Cache = dict[str, Tensor]

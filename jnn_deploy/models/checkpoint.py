@@ -13,8 +13,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from jnn_deploy._support.files import PathLike, existing_file
 from jnn_deploy.errors import JnnError, first_line
-from jnn_deploy.files import PathLike, existing_file
 from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.base import Model, State
 
@@ -46,13 +46,13 @@ def load_model(path: PathLike, **given: Any) -> Loaded:
     family, found = _identify(state, file)
     about = content.get("jnn", {})
     if about.get("format", FORMAT) > FORMAT:
-        raise JnnError(f"{file} is from a newer jnn-deploy: upgrade to open it")
+        raise JnnError(f"{file} is from a newer jnn-deploy", "upgrade to open it")
     given = {name: value for name, value in given.items() if value is not None}
     for name in given.keys() & found.keys():
         if given[name] != found[name]:
             raise JnnError(
-                f"the weights in {file} have {name} {found[name]}, not {given[name]}: "
-                f"leave out --{name}"
+                f"the weights in {file} have {name} {found[name]}, not {given[name]}",
+                f"leave out --{name}",
             )
     saved = about.get("settings", found)
     model = build_model(family.family, {**saved, **given})
@@ -67,7 +67,7 @@ def load_model(path: PathLike, **given: Any) -> Loaded:
 def build_model(family: str, settings: Mapping[str, Any]) -> Model:
     """A model of this family with fresh weights."""
     if family not in FAMILIES:
-        raise JnnError(f"there is no model family {family!r}: choose from {', '.join(FAMILIES)}")
+        raise JnnError(f"there is no model family {family!r}", f"choose from {', '.join(FAMILIES)}")
     try:
         checked = msgspec.convert(settings, FAMILIES[family].Settings)
     except msgspec.ValidationError as error:
@@ -94,16 +94,18 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         named = re.search(r"GLOBAL ([\w.]+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and named:
             raise JnnError(
-                f"{file} holds a pickled {named[1]}, and loading that could run code: "
-                "save model.state_dict() instead"
+                f"{file} holds a pickled {named[1]}, and loading that could run code",
+                "save model.state_dict() instead",
             ) from error
         cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error)[:80]})"
         raise JnnError(
-            f"{file} is cut short or is not a PyTorch checkpoint{cause}: "
-            "give a file written by torch.save, or copy it again"
+            f"{file} is cut short or is not a PyTorch checkpoint{cause}",
+            "give a file written by torch.save, or copy it again",
         ) from error
     if not isinstance(content, dict):
-        raise JnnError(f"{file} holds a {type(content).__name__}: save model.state_dict() instead")
+        raise JnnError(
+            f"{file} holds a {type(content).__name__}", "save model.state_dict() instead"
+        )
     return content
 
 
@@ -118,16 +120,16 @@ def load_weights(model: Model, state: State, file: Path) -> None:
     fix = f"give an unchanged checkpoint of the {model.family} family"
     for key, like in wanted.items():
         if key not in state:
-            raise JnnError(f"{file} lacks {key}: {fix}")
+            raise JnnError(f"{file} lacks {key}", f"{fix}")
         if state[key].shape != like.shape:
             raise JnnError(
-                f"{key} in {file} has shape {list(state[key].shape)}, not {list(like.shape)}: "
-                f"{fix}, or the settings that it was trained with (such as --anchors)"
+                f"{key} in {file} has shape {list(state[key].shape)}, not {list(like.shape)}",
+                f"{fix}, or the settings that it was trained with (such as --anchors)",
             )
         if not state[key].isfinite().all():
-            raise JnnError(f"{key} in {file} holds NaN or infinity: use an earlier checkpoint")
+            raise JnnError(f"{key} in {file} holds NaN or infinity", "use an earlier checkpoint")
     for key in state.keys() - model.state_dict().keys():
-        raise JnnError(f"{file} has a layer that this model lacks, {key}: {fix}")
+        raise JnnError(f"{file} has a layer that this model lacks, {key}", f"{fix}")
     model.load_state_dict(state, strict=False)
 
 
@@ -140,7 +142,7 @@ def _state_dict(content: dict[str, Any], file: Path) -> State:
     }
     if not state:
         raise JnnError(
-            f"{file} holds no weights: save a state dict, bare or under one of {_WRAPPERS}"
+            f"{file} holds no weights", f"save a state dict, bare or under one of {_WRAPPERS}"
         )
     return state
 
@@ -150,8 +152,8 @@ def _identify(state: State, file: Path) -> tuple[type[Model], dict[str, Any]]:
         if (found := family.read_settings(state)) is not None:
             return family, found
     raise JnnError(
-        f"{file} is no model that jnn-deploy knows (its first key is {next(iter(state))}): "
-        f"give a checkpoint of one of {', '.join(FAMILIES)}"
+        f"{file} is no model that jnn-deploy knows (its first key is {next(iter(state))})",
+        f"give a checkpoint of one of {', '.join(FAMILIES)}",
     )
 
 

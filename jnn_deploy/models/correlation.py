@@ -14,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jnn_deploy.manifest import Fraction, ImageInput
+from jnn_deploy.bundle.manifest import Fraction
+from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.models.base import Cache, LateJoint, State, to_unit_range
 from jnn_deploy.models.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet
 

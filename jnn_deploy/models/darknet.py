@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jnn_deploy.manifest import Fraction, ImageInput
+from jnn_deploy.bundle.manifest import Fraction
+from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.models.base import Cache, Model, Stages, State, to_unit_range
 from jnn_deploy.models.joints import fold_batch_norms, split_joints
 

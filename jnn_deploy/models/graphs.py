@@ -6,7 +6,8 @@ import torch
 from msgspec.structs import replace
 from torch import nn
 
-from jnn_deploy.manifest import Graph, ImageInput, Manifest, Tensor
+from jnn_deploy.bundle.manifest import Graph, Manifest, Tensor
+from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.models.base import Model, Stages
 
 

@@ -45,8 +45,13 @@ class ResNet(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.max_pool2d(F.relu(self.conv1(x)), 3, 2, 1)
-        return self.layer3(self.layer2(self.layer1(x)))
+        return self.levels(x)[-1]
+
+    def levels(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """At strides of 4, 8 and 16."""
+        early = self.layer1(F.max_pool2d(F.relu(self.conv1(x)), 3, 2, 1))
+        middle = self.layer2(early)
+        return early, middle, self.layer3(middle)
 
     def load_folded(self, state: dict[str, Tensor]) -> None:
         """Take weights under timm's keys, merging each batch norm into its convolution."""
@@ -73,6 +78,6 @@ def download_imagenet_weights() -> dict[str, Tensor]:
         )
     except OSError as error:
         raise JnnError(
-            f"could not fetch {IMAGENET_WEIGHTS} ({first_line(error)}): "
-            "connect to the network, or start from --init shipped"
+            f"could not fetch {IMAGENET_WEIGHTS} ({first_line(error)})",
+            "connect to the network, or start from --init shipped",
         ) from error

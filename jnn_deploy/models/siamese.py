@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from jnn_deploy.manifest import Fraction, ImageInput
+from jnn_deploy.bundle.manifest import Fraction
+from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.models.alexnet import AlexNet
 from jnn_deploy.models.base import Cache, LateJoint, Stages, State, to_unit_range
 

@@ -10,7 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from jnn_deploy.telemetry import import_onnxruntime
+from jnn_deploy._support.telemetry import import_onnxruntime
 
 Feeds = Mapping[str, NDArray[Any]]
 PRODUCTS = ("Conv", "Gemm", "MatMul")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy.bundle.manifest import Manifest, Plan
 from jnn_deploy.cuda.device import Device
 from jnn_deploy.errors import JnnError, first_line, install_hint
-from jnn_deploy.manifest import Manifest, Plan
 
 Profile = dict[str, list[tuple[int, ...]]]  # each input's least, usual and largest shape
 RTX = "tensorrt_rtx"
@@ -85,8 +85,8 @@ class TensorRt:
             built = builder.build_serialized_network(network, config)
             if built is None:
                 raise JnnError(
-                    f"{self.failure(f'TensorRT could not build {onnx_file.name}')}: "
-                    "lower --max-batch or --max-queries, or use --no-trt"
+                    f"{self.failure(f'TensorRT could not build {onnx_file.name}')}",
+                    "lower --max-batch or --max-queries, or use --no-trt",
                 )
             if cache is not None:
                 files.keep_in_cache(timings, bytes(cache.serialize()))

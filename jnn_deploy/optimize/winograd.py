@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto
 
+from jnn_deploy._support.files import replacing, write_whole
 from jnn_deploy.bundle import Bundle
-from jnn_deploy.files import replacing, write_whole
 from jnn_deploy.optimize import graph
 from jnn_deploy.optimize.graph import Rewrite, attributes
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from jnn_deploy.training.pairs import Rng
+from jnn_deploy.datasets.pairs import Rng
 
 _RUN = 16
 

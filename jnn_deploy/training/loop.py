@@ -1,7 +1,7 @@
 """The training loop. A batch depends only on the seed, step and rank, so resuming is exact."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,8 +13,9 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
+from jnn_deploy._support.files import replacing
+from jnn_deploy._support.progress import Progress
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import replacing
 from jnn_deploy.models import checkpoint
 from jnn_deploy.training.objective import Batch, Objective
 
@@ -48,7 +49,7 @@ def joined(device: str, precision: str, workers: int) -> Iterator[Machine]:
     """This process's place in the run: alone, or in the group that torchrun started."""
     cuda = device.startswith("cuda") or (device == "auto" and torch.cuda.is_available())
     if cuda and not torch.cuda.is_available():
-        raise JnnError("torch sees no GPU: install its CUDA build, or use --device cpu")
+        raise JnnError("torch sees no GPU", "install its CUDA build, or use --device cpu")
     index = int(os.environ.get("LOCAL_RANK", device.partition(":")[2] or 0))
     where = torch.device("cuda", index) if cuda else torch.device("cpu")
     if cuda:
@@ -98,21 +99,21 @@ class Trainer:
         last = self.out / "last.pt"
         saved = checkpoint.read_checkpoint(last)
         if "schedule" not in saved:
-            raise JnnError(f"{last} was not written by jnn-train: start from it with --init")
+            raise JnnError(f"{last} was not written by jnn-train", "start from it with --init")
         before = saved["schedule"] | saved["jnn"]["settings"]
         now = self._identity() | self.objective.model.manifest().settings
         if changed := [
             f"{key} was {before.get(key)}" for key in now if before.get(key) != now[key]
         ]:
             raise JnnError(
-                f"{last} is from a run with other settings ({', '.join(changed)}): "
-                "repeat them, or start a new run from it with --init"
+                f"{last} is from a run with other settings ({', '.join(changed)})",
+                "repeat them, or start a new run from it with --init",
             )
         checkpoint.load_weights(self.objective.model, saved["model"], last)
         self.history, self._saved = saved["history"], saved
 
     def epochs(
-        self, source: Any, validation: Any, progress: Callable[[int, int], None]
+        self, source: Any, validation: Any, progress: Progress
     ) -> Iterator[dict[str, float]]:
         """Train what is left, giving each epoch's losses once its checkpoint is on disk."""
         schedule, machine = self.schedule, self.machine
@@ -177,8 +178,8 @@ class Trainer:
         row |= {"training": sum(row.values()), "validation": float(sum(checks)) / len(checks)}
         if not np.isfinite(row["training"]):
             raise JnnError(
-                f"the loss became {row['training']} in epoch {len(self.history) + 1}: "
-                "lower --lr; the checkpoints of earlier epochs are kept"
+                f"the loss became {row['training']} in epoch {len(self.history) + 1}",
+                "lower --lr; the checkpoints of earlier epochs are kept",
             )
         self.history.append({"epoch": len(self.history) + 1, **row})
 

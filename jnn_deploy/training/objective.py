@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from jnn_deploy.training.pairs import Rng
+from jnn_deploy.datasets.pairs import Rng
 
 Batch = dict[str, Any]
 

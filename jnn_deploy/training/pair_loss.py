@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from jnn_deploy.datasets.classes import Classes, Sample
-from jnn_deploy.images import Pixels
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.preprocess import prepare
+from jnn_deploy.datasets.pairs import Rng, holds_query, pick
+from jnn_deploy.imaging.images import Pixels
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.training import distort
 from jnn_deploy.training.objective import Batch, Defaults, Objective
-from jnn_deploy.training.pairs import Rng, holds_query, pick
 
 
 class PairLoss(Objective):

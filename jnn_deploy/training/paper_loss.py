@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from jnn_deploy.datasets.pairs import Framing, PairSource, Rng
 from jnn_deploy.training import objective
 from jnn_deploy.training.objective import Batch, Defaults, Objective
-from jnn_deploy.training.pairs import Framing, PairSource, Rng, to_tensors
+from jnn_deploy.training.tensors import to_tensors
 
 OBJECT, NO_OBJECT = 5.0, 1.0
 _SPARED_IOU = 0.6  # as in YOLOv2, a box this close to a true one is not pushed towards "nothing"

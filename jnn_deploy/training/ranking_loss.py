@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from jnn_deploy.datasets.pairs import Framing, PairSource, Rng
 from jnn_deploy.models.correlation import CELL
 from jnn_deploy.models.resnet import download_imagenet_weights
 from jnn_deploy.training import objective
 from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
-from jnn_deploy.training.pairs import Framing, PairSource, Rng, to_tensors
+from jnn_deploy.training.tensors import to_tensors
 
 _NEVER = -1e4
 

@@ -1,29 +1,29 @@
 """The whole of jnn-train: read the data, name its problems, train, and plot the losses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from jnn_deploy import plots
+from jnn_deploy._support import plots
+from jnn_deploy._support.files import check_folder
+from jnn_deploy._support.progress import Progress, Say, unwatched
 from jnn_deploy.bundle import SHIPPED_WEIGHTS
 from jnn_deploy.datasets import read_annotated
+from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import read_classes
+from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import check_folder
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.checkpoint import build_model, load_model
-from jnn_deploy.training.annotated import AnnotatedPairs
 from jnn_deploy.training.loop import History, Schedule, Trainer, joined
 from jnn_deploy.training.objective import Method, Objective
 from jnn_deploy.training.pair_loss import AlexNetPairLoss, PairLoss
 from jnn_deploy.training.paper_loss import PaperLoss
-from jnn_deploy.training.pasting import read_pasted
 from jnn_deploy.training.ranking_loss import RankingLoss
 
-Say = Callable[[str], None]
 OBJECTIVES: dict[str, type[Objective]] = {
     "correlation": RankingLoss,
     "darknet": PaperLoss,
@@ -73,13 +73,13 @@ def train(
     job: Training,
     data: Data | tuple[Any, Any],
     say: Say = print,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
 ) -> Path:
     """Returns the best checkpoint. `data` may be the training and validation sources themselves."""
     last = job.out / "last.pt"
     check_folder(job.out)
     if not job.resume and any((job.out / name).exists() for name in ("last.pt", "best.pt")):
-        raise JnnError(f"{job.out} holds an earlier run: add --resume, or choose another --out")
+        raise JnnError(f"{job.out} holds an earlier run", "add --resume, or choose another --out")
     if job.threads:
         torch.set_num_threads(job.threads)
     torch.manual_seed(job.seed)
@@ -115,7 +115,9 @@ def _model(job: Training, start: Path | None) -> Model:
         return build_model(job.family or "correlation", job.settings)
     model = load_model(SHIPPED_WEIGHTS if start == Path("shipped") else start, **job.settings).model
     if job.family not in (None, model.family):
-        raise JnnError(f"{start} is of the {model.family} family: leave out --family {job.family}")
+        raise JnnError(
+            f"{start} is of the {model.family} family", f"leave out --family {job.family}"
+        )
     return model
 
 
@@ -123,7 +125,7 @@ def _sources(model: Model, data: Data, seed: int, say: Say) -> tuple[Any, Any]:
     pasted = data.patterns or data.photos
     if bool(pasted) == bool(data.paths) or (pasted and model.task == "recognizer"):
         wanted = "--data, or --patterns with --photos" if model.task == "detector" else "--data"
-        raise JnnError(f"the {model.family} family trains on {wanted}: give just that")
+        raise JnnError(f"the {model.family} family trains on {wanted}", "give just that")
     if pasted:
         pairs, notes = read_pasted(data.patterns, data.photos, data.positives, data.variety)
         say_notes(notes, say)
@@ -153,7 +155,7 @@ def say_notes(notes: Sequence[str], say: Say) -> None:
 def _check_known(names: Sequence[str], known: Mapping[str, Any]) -> None:
     for name in names:
         if name not in known:
-            raise JnnError(f"the data has no class {name!r} to hold out: check its spelling")
+            raise JnnError(f"the data has no class {name!r} to hold out", "check its spelling")
 
 
 def _plot(history: History, path: Path) -> None:

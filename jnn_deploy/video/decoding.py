@@ -10,10 +10,10 @@ from typing import Any
 import av
 from av.video.reformatter import VideoReformatter
 
+from jnn_deploy._support.files import PathLike, existing_file
 from jnn_deploy.errors import JnnError, redacted
-from jnn_deploy.files import PathLike, existing_file
-from jnn_deploy.frames import Frame, reformat
-from jnn_deploy.images import Pixels, to_picture
+from jnn_deploy.imaging.frames import Frame, reformat
+from jnn_deploy.imaging.images import Pixels, to_picture
 from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot, Sound
 
 log = logging.getLogger("jnn_deploy")
@@ -30,7 +30,7 @@ class Decoder:
             s for s in container.streams.video if s.codec_context and not s.disposition & cover
         ]
         if not pictures or container.format.name in _TEXT_FORMATS:
-            raise JnnError(f"{name} holds no video: give a video, an image or a folder")
+            raise JnnError(f"{name} holds no video", "give a video, an image or a folder")
         self.video = pictures[0]
         self.video.thread_type = "SLICE" if live else "AUTO"  # threads on frames hold several back
         sounds = [s for s in container.streams.audio if audio and s.codec_context][:1]
@@ -95,7 +95,7 @@ def opened(location: PathLike, name: str) -> Iterator[Any]:
         )
     except av.FFmpegError as error:
         raise JnnError(
-            f"{name} is cut short or is not a video ({error.strerror}): give a video or an image"
+            f"{name} is cut short or is not a video ({error.strerror})", "give a video or an image"
         ) from None  # the cause would show an address with its password
     with container:
         yield container
@@ -128,7 +128,7 @@ def read_file(
                 decoder.take_sound(0)
             index += origin is None or time >= sampling.start - 1e-6
         if not index and not early:
-            raise JnnError(f"no frame of {name} could be decoded: copy it again")
+            raise JnnError(f"no frame of {name} could be decoded", "copy it again")
         if decoder.damaged or (not early and clock.next < _length(decoder.video) - 1):
             log.warning("%s is damaged or cut short: %d frames were readable", name, index)
         end = min(clock.next, sampling.end or clock.next)
@@ -150,7 +150,7 @@ def picture_at(clip: PathLike, time: float) -> Any:
     name = redacted(str(clip))
     first = next(read_file(clip, name, Sampling(start=time)))
     if isinstance(first, Ended):
-        raise JnnError(f"{name} ends before {time} s: give an earlier time")
+        raise JnnError(f"{name} ends before {time} s", "give an earlier time")
     return to_picture(first.image.bgr)
 
 

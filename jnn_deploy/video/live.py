@@ -45,7 +45,7 @@ class LiveReader:
                 reason = "it stalled" if isinstance(error, av.ExitError) else str(error.strerror)
                 if not self._index and (isinstance(error, _HOPELESS) or self._is_mistyped(error)):
                     raise JnnError(
-                        f"cannot open {self._name} ({reason}): check the address and its password"
+                        f"cannot open {self._name} ({reason})", "check the address and its password"
                     ) from None
             if sampler.is_past(self._time) or self._stop.is_set():
                 break

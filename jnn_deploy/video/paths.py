@@ -9,8 +9,8 @@ from datetime import datetime, timezone
 from itertools import count
 from pathlib import Path
 
-from jnn_deploy import files
-from jnn_deploy.files import PathLike
+from jnn_deploy._support import files
+from jnn_deploy._support.files import PathLike
 
 _DATE_FIELD = re.compile("%[YmdHMS]")
 _SYNC_SECONDS = 1.0

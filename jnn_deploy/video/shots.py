@@ -11,8 +11,8 @@ import numpy as np
 
 from jnn_deploy.detections import Detections
 from jnn_deploy.errors import JnnError
-from jnn_deploy.frames import Frame, GpuFrame
-from jnn_deploy.images import Color
+from jnn_deploy.imaging.frames import Frame, GpuFrame
+from jnn_deploy.imaging.images import Color
 
 Sound = list[tuple[float, Any]]  # decoded audio frames, each with its time in the source
 
@@ -88,7 +88,7 @@ class Sampling:
         if not (isinstance(self.stride, (int, np.integer)) and self.stride >= 1):
             raise JnnError(f"stride must be a whole number from 1 up, not {self.stride!r}")
         if not 0 <= self.start < (math.inf if self.end is None else self.end):
-            raise JnnError(f"start {self.start} and end {self.end} leave no time: check them")
+            raise JnnError(f"start {self.start} and end {self.end} leave no time", "check them")
         if self.max_fps is not None and not self.max_fps > 0:
             raise JnnError(f"max_fps must be above 0, not {self.max_fps!r}")
 

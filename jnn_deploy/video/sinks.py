@@ -10,10 +10,11 @@ from typing import Any, BinaryIO, TypeVar
 
 from PIL import Image
 
-from jnn_deploy import drawing, files
+from jnn_deploy._support import files
+from jnn_deploy._support.files import PathLike
 from jnn_deploy.errors import JnnError, first_line, printable, require
-from jnn_deploy.files import PathLike
-from jnn_deploy.images import to_picture, to_pixels
+from jnn_deploy.imaging import drawing
+from jnn_deploy.imaging.images import to_picture, to_pixels
 from jnn_deploy.video.paths import Destination, Pattern
 from jnn_deploy.video.shots import Ended, Result
 
@@ -170,7 +171,7 @@ class Window(Sink):
         self._cv2, self._quit, self._shown = require("cv2", "opencv", "--show"), quit, False
         # With no display, OpenCV's Qt ends the process instead of raising.
         if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
-            raise JnnError("--show needs a display, and there is none: use --save")
+            raise JnnError("--show needs a display, and there is none", "use --save")
 
     def write(self, result: Result) -> None:
         moving = bool(result.shot.duration)
@@ -179,8 +180,8 @@ class Window(Sink):
             key = self._cv2.waitKey(1 if moving else 0)
         except self._cv2.error as error:
             raise JnnError(
-                f"OpenCV cannot open a window ({first_line(error)[-90:]}): "
-                "install opencv-python in place of the headless build, or use --save"
+                f"OpenCV cannot open a window ({first_line(error)[-90:]})",
+                "install opencv-python in place of the headless build, or use --save",
             ) from error
         self._shown = True
         if key & 0xFF in (27, ord("q")):

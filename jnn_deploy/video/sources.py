@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from jnn_deploy._support.files import existing_file
 from jnn_deploy.errors import JnnError, redacted, require
-from jnn_deploy.files import existing_file
-from jnn_deploy.frames import is_on_gpu, to_frame
-from jnn_deploy.images import Color, is_image
+from jnn_deploy.imaging.frames import is_on_gpu, to_frame
+from jnn_deploy.imaging.images import Color, is_image
 from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot
 
 VIDEO_SUFFIXES = frozenset(
@@ -147,7 +147,7 @@ def open_sources(given: Any, stride: int = 1) -> list[Reader]:
     seen = set[str]()
     for reader in readers:
         if reader.name in seen:
-            raise JnnError(f"two sources are named {reader.name}: give it once, or name each")
+            raise JnnError(f"two sources are named {reader.name}", "give it once, or name each")
         seen.add(reader.name)
     return readers
 
@@ -179,7 +179,7 @@ def _readers(source: Source, number: int, stride: int) -> list[Reader]:
         return _files(Path(origin), name, stride)
     if hasattr(origin, "grab"):
         if not origin.isOpened():
-            raise JnnError("the cv2.VideoCapture is not open: check what it was given")
+            raise JnnError("the cv2.VideoCapture is not open", "check what it was given")
         live, fps = source.live or origin.get(_FRAME_COUNT) <= 0, origin.get(_FPS)
         fps = fps if fps > 0 else source.fps
         return [Capture(name or f"capture{number}", live, fps=fps, capture=origin)]
@@ -200,7 +200,7 @@ def _files(path: Path, name: str | None, stride: int) -> list[Reader]:
     stills = [file for file in files if is_image(file)][::stride]
     clips = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
     if not stills and not clips:
-        raise JnnError(f"{path} holds no pictures or videos: give the folder that they are in")
+        raise JnnError(f"{path} holds no pictures or videos", "give the folder that they are in")
     named = {file: f"{name}/{file.name}" if name else str(file) for file in (*stills, *clips)}
     return [
         *(PictureFile(named[file], path=file, still=True) for file in stills),

@@ -11,8 +11,8 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image, ImageOps
 
+from jnn_deploy._support.files import PathLike, check_outputs
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike, check_outputs
 from jnn_deploy.video.paths import Destination, Pattern, unused
 from jnn_deploy.video.shots import Ended, Result, Sound
 from jnn_deploy.video.sinks import Sink, drawn, writing
@@ -34,7 +34,7 @@ class VideoWriter(Sink):
     def __init__(self, path: PathLike, force: bool = False, sources: Iterable[str] = ()) -> None:
         self._pattern, self._force = Pattern(path, sources), force
         if Path(self._pattern.text).suffix.lower() not in SUFFIXES:
-            raise JnnError(f"cannot save video as {path}: end its name with .mp4")
+            raise JnnError(f"cannot save video as {path}", "end its name with .mp4")
         self._clips: dict[str, tuple[Path, _Clip]] = {}
         self._first: str | None = None
 
@@ -43,7 +43,9 @@ class VideoWriter(Sink):
             return
         self._first = self._first or result.source
         if result.source != self._first and not self._pattern.by_source:
-            raise JnnError(f"{self._pattern.text} can hold one source: put {{source}} in its name")
+            raise JnnError(
+                f"{self._pattern.text} can hold one source", f"put {{source}} in its name"
+            )
         path = self._pattern.path(result.source, result.utc)
         if result.source in self._clips and self._clips[result.source][0] != path:
             self._finish(result.source, Ended(result.source, result.time))

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from jnn_deploy.bundle import SHIPPED, open_bundle
+from jnn_deploy.export import exporting
 from jnn_deploy.models import darknet
-from jnn_deploy.optimize import exporting
 from tests.support import cases, clips
 from tests.support.commands import python, refuses, succeeds
 

@@ -5,11 +5,13 @@ import gc
 import numpy as np
 import pytest
 
-from jnn_deploy import NV12, Detector, JnnError, postprocess
-from jnn_deploy.cuda import boxes, step
+from jnn_deploy import NV12, Detector, JnnError
+from jnn_deploy.cuda import boxes
 from jnn_deploy.cuda.device import DeviceArray
-from jnn_deploy.cuda.engine import MAX_STEPS, CudaEngine
+from jnn_deploy.engines import gpu_step as step
+from jnn_deploy.engines.gpu import MAX_STEPS, CudaEngine
 from jnn_deploy.errors import DeviceError
+from jnn_deploy.imaging import postprocess
 from tests.support import clips, spots
 from tests.support.host_gpu import Foreign, OnDevice, view
 

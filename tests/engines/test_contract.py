@@ -11,13 +11,13 @@ from PIL import Image
 
 from jnn_deploy import Detector, JnnError, Recognizer
 from jnn_deploy.bundle import open_bundle
-from jnn_deploy.cuda.engine import CudaEngine
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
-from jnn_deploy.optimize.exporting import Export, export
-from jnn_deploy.preprocess import prepare, prepare_all
 from tests.reference.make_case import image
 from tests.support import cases, plain
 from tests.support.host_gpu import OnDevice

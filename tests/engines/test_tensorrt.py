@@ -12,8 +12,8 @@ from jnn_deploy.bundle import SHIPPED, open_bundle
 from jnn_deploy.engines import choice
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
-from jnn_deploy.optimize import exporting
-from jnn_deploy.optimize.exporting import Export, export
+from jnn_deploy.export import exporting
+from jnn_deploy.export.exporting import Export, export
 from tests.support import cases
 from tests.support.commands import refuses, succeeds
 from tests.support.host_gpu import OnDevice

@@ -8,12 +8,12 @@ from onnx import TensorProto, helper, numpy_helper
 from jnn_deploy import Detector
 from jnn_deploy.bundle import SHIPPED, open_bundle
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.optimize import fp16, graph, int8, winograd
-from jnn_deploy.optimize.exporting import Export, export
-from jnn_deploy.preprocess import prepare, prepare_all
 from tests.reference.make_case import image
 from tests.support import plain
 from tests.support.commands import ROOT

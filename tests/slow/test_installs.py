@@ -9,19 +9,19 @@ import sys
 
 import pytest
 
-from jnn_deploy.images import to_pixels
+from jnn_deploy.imaging.images import to_pixels
 from tests.support import clips
 from tests.support.commands import ROOT
 
 pytestmark = pytest.mark.slow
 SAMPLES = ROOT / "examples" / "samples"
 EXTRAS = {
-    "openvino": "jnn_deploy.telemetry.import_openvino()",
+    "openvino": "jnn_deploy._support.telemetry.import_openvino()",
     "opencv": "assert importlib.util.find_spec('cv2')",
     "heic": "import pillow_heif",
     "plot": "import matplotlib",
     "track": "import trackers",
-    "ray": "jnn_deploy.telemetry.import_ray()",
+    "ray": "jnn_deploy._support.telemetry.import_ray()",
     "cu12": "import jnn_deploy.cuda.compiler as c; assert c.compile_kernels((8, 7))",
     "cu13": "import jnn_deploy.cuda.compiler as c; assert c.compile_kernels((9, 0))",
     "tensorrt-rtx": "import jnn_deploy.optimize.tensorrt as t; t.TensorRt.find(None)",
@@ -118,6 +118,8 @@ def test_python_3_10_with_the_lowest_versions(folder, wheel):
 @pytest.mark.parametrize("extra", EXTRAS)
 def test_each_extra(folder, wheel, extra):
     env = Environment(folder, f"{wheel}[{extra}]")
-    env.run("python", "-c", f"import importlib.util, jnn_deploy.telemetry; {EXTRAS[extra]}")
+    env.run(
+        "python", "-c", f"import importlib.util, jnn_deploy._support.telemetry; {EXTRAS[extra]}"
+    )
     found = env.run("jnn-detect", "--query", SAMPLES / "box.png", SAMPLES / "scene.png")
     assert re.search(r"box [01]\.\d\d at 1", found)

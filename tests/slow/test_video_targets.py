@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from jnn_deploy import Detector
-from jnn_deploy.images import to_picture, to_pixels
+from jnn_deploy.imaging.images import to_picture, to_pixels
+from jnn_deploy.report.summary import Summary
 from jnn_deploy.video.sinks import JsonLines
 from jnn_deploy.video.sources import Source
-from jnn_deploy.video.summary import Summary
 from tests.support import clips, spots
 from tests.support.commands import ROOT
 

@@ -31,8 +31,8 @@ def seeded(family, seed=0, **settings):
 def folder(name, root):
     import torch
 
+    from jnn_deploy.export.exporting import Export, export
     from jnn_deploy.models.checkpoint import describe
-    from jnn_deploy.optimize.exporting import Export, export
     from tests.reference.make_case import image, write_case
 
     out = root / name

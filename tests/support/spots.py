@@ -5,9 +5,10 @@ import time
 import numpy as np
 
 from jnn_deploy import Detector, Query
+from jnn_deploy.bundle.manifest import Graph, Manifest, Tensor
 from jnn_deploy.engines.base import CpuBackend
-from jnn_deploy.engines.host import Engine
-from jnn_deploy.manifest import Graph, ImageInput, Manifest, Tensor
+from jnn_deploy.engines.contract import Engine
+from jnn_deploy.imaging.inputs import ImageInput
 
 COLOURS = {"red": (0, 0, 220), "green": (0, 220, 0), "blue": (220, 0, 0)}  # in BGR
 

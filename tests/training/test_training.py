@@ -11,15 +11,15 @@ import torch
 
 from jnn_deploy import JnnError
 from jnn_deploy.datasets import read_annotated
+from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import read_classes
+from jnn_deploy.datasets.pairs import Framing
+from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.checkpoint import load_model
-from jnn_deploy.training.annotated import AnnotatedPairs
 from jnn_deploy.training.objective import Method
 from jnn_deploy.training.pair_loss import PairLoss
-from jnn_deploy.training.pairs import Framing
 from jnn_deploy.training.paper_loss import PaperLoss, paper_loss
-from jnn_deploy.training.pasting import read_pasted
 from jnn_deploy.training.run import OBJECTIVES, Data, Training, train
 from tests.support import cases, clips, datasets
 from tests.support.commands import refuses, succeeds

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jnn_deploy import JnnError
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.preprocess import QuickScaler
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.preprocess import QuickScaler
 from tests.support import clips, spots
 
 RED = spots.query("red")

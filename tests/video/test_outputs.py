@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from jnn_deploy import JnnError, Query
+from jnn_deploy.report.summary import Summary
 from jnn_deploy.video.paths import Pattern
 from jnn_deploy.video.sinks import JsonLines
 from jnn_deploy.video.sources import Source
-from jnn_deploy.video.summary import Summary
 from jnn_deploy.video.writer import VideoWriter
 from tests.support import clips, spots
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from jnn_deploy._support.files import PathLike, existing_file
 from jnn_deploy.errors import JnnError, first_line, require
-from jnn_deploy.files import PathLike, existing_file
 
 Pixels = NDArray[np.uint8]
 ImageLike = PathLike | Image.Image | NDArray[Any]
@@ -29,7 +29,7 @@ def to_pixels(image: ImageLike, color: Color = "bgr") -> Pixels:
     if isinstance(image, np.ndarray):
         return _from_array(image)
     if image is None:
-        raise JnnError("the image is None: cv2.imread gives that for a file that it cannot read")
+        raise JnnError("the image is None", "cv2.imread gives that for a file that it cannot read")
     if isinstance(image, (str, os.PathLike)):
         picture = read_image(image)
     elif isinstance(image, Image.Image):
@@ -93,11 +93,11 @@ def _opened(content: Path | IO[bytes], file: str) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except UnidentifiedImageError as error:
-        raise JnnError(f"{file} is not an image: give a PNG, JPEG, WebP, TIFF or BMP") from error
+        raise JnnError(f"{file} is not an image", "give a PNG, JPEG, WebP, TIFF or BMP") from error
     except Image.DecompressionBombError as error:
-        raise JnnError(f"{file} has over {MAX_PIXELS:,} pixels: scale it down") from error
+        raise JnnError(f"{file} has over {MAX_PIXELS:,} pixels", "scale it down") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise JnnError(f"{file} is damaged ({first_line(error)}): copy it again") from error
+        raise JnnError(f"{file} is damaged ({first_line(error)})", "copy it again") from error
 
 
 def is_image(path: Path) -> bool:

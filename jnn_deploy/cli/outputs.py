@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from jnn_deploy._support.files import check_outputs
 from jnn_deploy.bundle import model_files
-from jnn_deploy.drawing import check_picture_name
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import check_outputs
+from jnn_deploy.imaging.drawing import check_picture_name
+from jnn_deploy.report.summary import Summary, summary_paths
+from jnn_deploy.stream import Stream
 from jnn_deploy.video.paths import Pattern
 from jnn_deploy.video.sinks import JsonLines, Pictures, Printed, Sink, Window
 from jnn_deploy.video.sources import Reader
-from jnn_deploy.video.stream import Stream
-from jnn_deploy.video.summary import Summary, summary_paths
 
 STDOUT = Path("-")
 
@@ -33,7 +33,8 @@ class Outputs:
                 pattern = self._saved(names, still)
                 if len(names) > 1 and not pattern.by_source:
                     raise JnnError(
-                        f"{self.save} can hold one source: give a folder, or put {{source}} in it"
+                        f"{self.save} can hold one source",
+                        f"give a folder, or put {{source}} in it",
                     )
                 (growing if pattern.dated and not still else fresh).extend(map(pattern.path, names))
         if self.jsonl not in (None, STDOUT):
@@ -76,7 +77,7 @@ class Outputs:
             or self.show
         ):
             raise JnnError(
-                "--ray writes a file for each source: give --jsonl a folder, and no other output"
+                "--ray writes a file for each source", "give --jsonl a folder, and no other output"
             )
         return self.jsonl
 

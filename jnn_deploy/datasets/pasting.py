@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from jnn_deploy.datasets import augment
+from jnn_deploy.datasets.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import flatten, list_images, read_image, upright_size
-from jnn_deploy.training import augment
-from jnn_deploy.training.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
+from jnn_deploy.imaging.images import flatten, list_images, read_image, upright_size
 
 Box = tuple[float, float, float, float]
 
@@ -124,7 +124,9 @@ def read_pasted(
             except JnnError as error:
                 notes.append(f"{error.cause}; it was skipped")
         if not sound:
-            raise JnnError(f"there are no pictures in {flag} {folder or ''}: give a folder of them")
+            raise JnnError(
+                f"there are no pictures in {flag} {folder or ''}", "give a folder of them"
+            )
         lists.append(sound)
     return PastedPairs(lists[0], lists[1], positives, variety), notes
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import psutil
 
-from jnn_deploy import telemetry
+from jnn_deploy._support import telemetry
+from jnn_deploy._support.machine import cpu_features, cpu_name, default_threads
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import find_gpu, open_gpu
 from jnn_deploy.errors import JnnError, install_hint, require
-from jnn_deploy.machine import cpu_features, cpu_name, default_threads
 from jnn_deploy.optimize.tensorrt import TensorRt
 
 _PACKAGES = (

@@ -12,8 +12,8 @@ from typing import TypeVar
 import msgspec
 from PIL import Image
 
+from jnn_deploy._support.files import PathLike, existing_file, replacing
 from jnn_deploy.errors import JnnError, first_line
-from jnn_deploy.files import PathLike, existing_file, replacing
 
 FORMAT = 1
 MAX_BYTES = 8 << 30
@@ -41,17 +41,17 @@ def opened(path: PathLike, kind: str, schema: type[T]) -> Iterator[tuple[T, zipf
     try:
         with zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise JnnError(f"{file} unpacks to over {MAX_BYTES >> 30} GB: save it in parts")
+                raise JnnError(f"{file} unpacks to over {MAX_BYTES >> 30} GB", "save it in parts")
             text = archive.read(_INDEX)
             header = msgspec.json.decode(text, type=Header)
             if header.format > FORMAT:
-                raise JnnError(f"{file} is from a newer jnn-deploy: upgrade to open it")
+                raise JnnError(f"{file} is from a newer jnn-deploy", "upgrade to open it")
             if header.kind != kind:
-                raise JnnError(f"{file} is a saved {header.kind}: give a saved {kind}")
+                raise JnnError(f"{file} is a saved {header.kind}", f"give a saved {kind}")
             yield msgspec.json.decode(text, type=schema), archive
     except (*_FORMAT_ERRORS, KeyError, ValueError, EOFError, OSError, RuntimeError) as error:
         raise JnnError(
-            f"{file} is damaged or is not a saved {kind} ({first_line(error)}): save it again"
+            f"{file} is damaged or is not a saved {kind} ({first_line(error)})", "save it again"
         ) from error
 
 

@@ -7,8 +7,8 @@ from html import escape
 
 import numpy as np
 
-from jnn_deploy.files import replacing, write_whole
-from jnn_deploy.video.summary import ON_SCREEN, UNOBSERVED, Record, Span, Summary
+from jnn_deploy._support.files import replacing, write_whole
+from jnn_deploy.report.summary import ON_SCREEN, UNOBSERVED, Record, Span, Summary
 
 _COLUMNS = (
     "source query kind start end seconds observed_seconds appearances frames "

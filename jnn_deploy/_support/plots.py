@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jnn_deploy._support.files import replacing
 from jnn_deploy.errors import JnnError, require
-from jnn_deploy.files import replacing
 
 
 def check_plot(path: Path | None) -> None:
@@ -15,7 +15,7 @@ def check_plot(path: Path | None) -> None:
     if path:
         require("matplotlib", "plot", "Plotting")
         if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-            raise JnnError(f"cannot plot into {path}: end its name with .png, .svg or .pdf")
+            raise JnnError(f"cannot plot into {path}", "end its name with .png, .svg or .pdf")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import Color, Pixels, check_size, to_pixels
+from jnn_deploy.imaging.images import Color, Pixels, check_size, to_pixels
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
 LEGACY_STREAM = 1
@@ -154,7 +154,7 @@ def _dense(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _describe(array: Any, stream: int | None) -> _Array:
     if stream is None:
-        raise JnnError("the frame is on a GPU and the engine on the CPU: use device='cuda'")
+        raise JnnError("the frame is on a GPU and the engine on the CPU", "use device='cuda'")
     if hasattr(array, "__dlpack__"):  # its producer makes our stream wait for it
         from cuda.core.utils import StridedMemoryView
 

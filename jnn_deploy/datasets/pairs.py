@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.preprocess import prepare
 
 Rng = np.random.Generator
 T = TypeVar("T")
@@ -58,22 +54,3 @@ def held_out(items: Sequence[T]) -> tuple[list[T], list[T]]:
 def holds_query(rng: Rng, count: int, share: float) -> NDArray[np.bool_]:
     """Which pairs of a batch are positive: as near to `share` of them as the count allows."""
     return rng.permutation(count) < int(count * share + rng.random())
-
-
-def to_tensors(pairs: Pairs, query_inputs: Sequence[ImageInput]) -> dict[str, Any]:
-    """`boxes` is [scenes, M, 4], padded; `wanted` [scenes, queries, M] marks each query's boxes."""
-    most = max(1, *(len(scene.labels) for scene in pairs.scenes))
-    boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (len(pairs.scenes), most, 1))
-    labels = np.full(boxes.shape[:2], -1)
-    for index, scene in enumerate(pairs.scenes):
-        boxes[index, : len(scene.labels)] = scene.boxes.reshape(-1, 4)
-        labels[index, : len(scene.labels)] = scene.labels
-    return {
-        "frames": torch.from_numpy(np.stack([np.asarray(scene.image) for scene in pairs.scenes])),
-        "queries": [
-            torch.from_numpy(np.stack([prepare(query, spec) for query in pairs.queries]))
-            for spec in query_inputs
-        ],
-        "boxes": torch.from_numpy(boxes),
-        "wanted": torch.from_numpy(labels[:, None, :] == np.array(pairs.labels)[None, :, None]),
-    }

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from jnn_deploy.training.pairs import Rng
+from jnn_deploy.datasets.pairs import Rng
 
 _BILINEAR = Image.Resampling.BILINEAR
 _LUMA = np.array([0.3, 0.59, 0.11], np.float32)
@@ -56,7 +56,7 @@ def recolour(rng: Rng, pattern: Image.Image) -> Image.Image:
             [1, 1, 1] if kind < 0.94 else [1.1, 0.95, 0.55], np.float32
         )
         rgb += rng.uniform(0.5, 1) * (metal - rgb)
-        rgb += (light * rng.uniform(50, 130) + 40 * _smooth_noise(rng, pattern.size, 5))[..., None]
+        rgb += (light * rng.uniform(50, 130) + 40 * smooth_noise(rng, pattern.size, 5))[..., None]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
@@ -105,8 +105,8 @@ def photograph(rng: Rng, image: Image.Image) -> Image.Image:
     if rng.random() < 0.6:
         image = image.filter(ImageFilter.GaussianBlur(min(1.8, abs(rng.normal(0, 0.7)))))
     pixels = np.asarray(image.convert("L").convert("RGB") if rng.random() < 0.05 else image)
-    light = np.exp(rng.normal(-0.1, 0.22) + rng.uniform(0, 0.3) * _smooth_noise(rng, image.size, 4))
-    haze = abs(rng.normal(0, 18)) * np.abs(_smooth_noise(rng, image.size, 6))
+    light = np.exp(rng.normal(-0.1, 0.22) + rng.uniform(0, 0.3) * smooth_noise(rng, image.size, 4))
+    haze = abs(rng.normal(0, 18)) * np.abs(smooth_noise(rng, image.size, 6))
     haze += rng.uniform(0, 6) * rng.standard_normal(light.shape, np.float32)
     cast = np.exp(rng.normal(0, 0.07, 3)).astype(np.float32)
     lit = pixels * (light[..., None] * cast) + haze[..., None]
@@ -124,6 +124,6 @@ def random_crop(rng: Rng, photo: Image.Image, size: tuple[int, int], least: floa
     return photo.resize(size, _BILINEAR, (x, y, x + w, y + h))
 
 
-def _smooth_noise(rng: Rng, size: tuple[int, int], cells: int) -> NDArray[np.float32]:
+def smooth_noise(rng: Rng, size: tuple[int, int], cells: int) -> NDArray[np.float32]:
     coarse = Image.fromarray(rng.standard_normal((cells, cells), np.float32))
     return np.asarray(coarse.resize(size, _BILINEAR))

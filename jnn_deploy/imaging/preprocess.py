@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from jnn_deploy.frames import reformat
-from jnn_deploy.images import Color, Pixels
-from jnn_deploy.manifest import ImageInput
+from jnn_deploy.imaging.frames import reformat
+from jnn_deploy.imaging.images import Color, Pixels
+from jnn_deploy.imaging.inputs import ImageInput
 
 _FILTERS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
 _STRIP_PIXELS = 1 << 18  # a thread's share of a large frame, small enough to stay in its cache

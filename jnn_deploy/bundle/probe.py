@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from jnn_deploy.images import Pixels
-from jnn_deploy.manifest import Manifest
-from jnn_deploy.postprocess import Floats
-from jnn_deploy.preprocess import prepare
+from jnn_deploy.bundle.manifest import Manifest
+from jnn_deploy.imaging.images import Pixels
+from jnn_deploy.imaging.postprocess import Floats
+from jnn_deploy.imaging.preprocess import prepare
 
 
 @dataclass(frozen=True)

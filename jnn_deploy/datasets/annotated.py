@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
+from jnn_deploy.datasets import augment
 from jnn_deploy.datasets.boxes import Annotated, Photo, Thing
+from jnn_deploy.datasets.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import to_picture
-from jnn_deploy.training import augment
-from jnn_deploy.training.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
+from jnn_deploy.imaging.images import to_picture
 
 
 class AnnotatedPairs:
@@ -29,7 +29,7 @@ class AnnotatedPairs:
             and len({photo.path for photo, _ in (*sightings, *self._examples[name])}) > 1
         ]
         if not self.classes:
-            raise JnnError("no class is in two photos, so there is no pair to make: label more")
+            raise JnnError("no class is in two photos, so there is no pair to make", "label more")
         self._labels = {name: label for label, name in enumerate(self.classes)}
 
     def split(self) -> tuple["AnnotatedPairs", "AnnotatedPairs"]:

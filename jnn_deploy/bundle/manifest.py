@@ -8,30 +8,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from jnn_deploy.files import sha256
+from jnn_deploy._support.files import sha256
+from jnn_deploy.imaging.inputs import ImageInput
 
 FORMAT = 1
 
-Size = tuple[Annotated[int, Meta(ge=1, le=8192)], Annotated[int, Meta(ge=1, le=8192)]]
 Count = Annotated[int, Meta(ge=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 FileName = Annotated[str, Meta(pattern=r"^[^/\\:\x00]+$")]
-
-
-class ImageInput(Struct, frozen=True):
-    """How a picture becomes one uint8, channels-last input of a graph."""
-
-    name: str
-    sizes: Annotated[tuple[Size, ...], Meta(min_length=1)]  # (width, height); nearest shape is used
-    fit: Literal["stretch", "letterbox"] = "stretch"
-    filter: Literal["bicubic", "bilinear"] = "bicubic"
-    color: Literal["rgb", "rgb+mask", "grey"] = "rgb"  # the mask is 255 on the picture, 0 on bars
-    fill: Annotated[int, Meta(ge=0, le=255)] = 114
-
-    @property
-    def typical_size(self) -> tuple[int, int]:
-        """The one that 16:9 video gets."""
-        return min(self.sizes, key=lambda size: abs(size[0] / size[1] - 16 / 9))
 
 
 class Tensor(Struct, frozen=True):

@@ -76,5 +76,6 @@ def check_candidates(count: int) -> None:
     if count > MAX_CANDIDATES:
         raise JnnError(
             f"{count:,} boxes passed the threshold for one query in one frame, "
-            f"and the limit is {MAX_CANDIDATES:,}: raise conf"
+            f"and the limit is {MAX_CANDIDATES:,}",
+            "raise conf",
         )

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.bundle.probe import probe_pictures
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import is_image, list_images, to_picture
+from jnn_deploy.imaging.images import is_image, list_images, to_picture
+from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.optimize.graph import Feeds
-from jnn_deploy.preprocess import prepare, prepare_all
-from jnn_deploy.probe import probe_pictures
 
 MOST_FRAMES = 64
 Pair = tuple[Image.Image, Image.Image]  # a frame and a query
@@ -33,7 +33,7 @@ def calibration_pairs(source: Path, queries: Sequence[Image.Image]) -> list[Pair
         frame.thumbnail((1280, 1280))
         frames.append(frame)
     if not frames:
-        raise JnnError(f"{source} holds no pictures: give --calib a folder of images or a video")
+        raise JnnError(f"{source} holds no pictures", "give --calib a folder of images or a video")
     rng = np.random.default_rng(0)
     pairs = []
     for index, frame in enumerate(frames):

@@ -18,16 +18,16 @@ def existing_file(path: PathLike, kind: str) -> Path:
     """`path`, if it is a file with content. `kind` is what was expected, such as "an image"."""
     file = Path(path)
     if os.path.isdir(file):
-        raise JnnError(f"{file} is a folder: give the path of {kind}")
+        raise JnnError(f"{file} is a folder", f"give the path of {kind}")
     if not os.path.exists(file):
-        raise JnnError(f"{file} does not exist: give the path of {kind}")
+        raise JnnError(f"{file} does not exist", f"give the path of {kind}")
     if not os.access(file, os.R_OK):
-        raise JnnError(f"{file} may not be read: change its permissions")
+        raise JnnError(f"{file} may not be read", "change its permissions")
     if file.stat().st_size == 0:
-        raise JnnError(f"{file} is empty: copy it again, or give the path of {kind}")
+        raise JnnError(f"{file} is empty", f"copy it again, or give the path of {kind}")
     with file.open("rb") as stream:
         if stream.read(24).startswith(b"version https://git-lfs"):
-            raise JnnError(f"{file} is a Git LFS pointer, not {kind}: run git lfs pull")
+            raise JnnError(f"{file} is a Git LFS pointer, not {kind}", "run git lfs pull")
     return file
 
 
@@ -36,7 +36,7 @@ def read_text(path: PathLike, kind: str) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise JnnError(f"{file} is not UTF-8 text: give {kind}, saved as UTF-8") from error
+        raise JnnError(f"{file} is not UTF-8 text", f"give {kind}, saved as UTF-8") from error
 
 
 def check_outputs(
@@ -47,14 +47,14 @@ def check_outputs(
     seen: set[Path] = set()
     for path in filter(None, outputs):
         if path.resolve() in seen:
-            raise JnnError(f"{path} is given for two outputs: give each its own file")
+            raise JnnError(f"{path} is given for two outputs", "give each its own file")
         seen.add(path.resolve())
         if path.is_dir():
-            raise JnnError(f"{path} is a folder: give a file name for this output")
+            raise JnnError(f"{path} is a folder", "give a file name for this output")
         if path.is_file() and _identity(path) in sources:
-            raise JnnError(f"{path} is both an input and an output: choose another output path")
+            raise JnnError(f"{path} is both an input and an output", "choose another output path")
         if path.is_file() and not force:
-            raise JnnError(f"{path} exists: add --force to replace it, or choose another path")
+            raise JnnError(f"{path} exists", "add --force to replace it, or choose another path")
         if not path.exists() or path.is_file():  # a device or a pipe needs no folder
             check_folder(path.parent)
 
@@ -68,9 +68,9 @@ def check_folder(folder: Path) -> None:
     """Refuse an output folder that cannot be made or written in."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
-        raise JnnError(f"{nearest} is a file, not a folder: choose another output path")
+        raise JnnError(f"{nearest} is a file, not a folder", "choose another output path")
     if not os.access(nearest, os.W_OK):
-        raise JnnError(f"{nearest} is read-only: choose another output path")
+        raise JnnError(f"{nearest} is read-only", "choose another output path")
 
 
 @contextmanager
@@ -97,7 +97,9 @@ def scratch_beside(path: Path) -> Path:
 
 
 def write_error(path: Path, error: OSError) -> JnnError:
-    return JnnError(f"could not write {path} ({error.strerror}): free space or choose another path")
+    return JnnError(
+        f"could not write {path} ({error.strerror})", "free space or choose another path"
+    )
 
 
 def write_whole(path: Path, content: bytes) -> None:

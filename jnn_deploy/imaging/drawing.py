@@ -8,9 +8,9 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from jnn_deploy._support.files import replacing
 from jnn_deploy.detections import Detections
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import replacing
 
 Colour = tuple[int, int, int]
 Tile = tuple[Image.Image, str]  # a picture and its caption
@@ -70,7 +70,7 @@ def fitted(picture: Image.Image, side: int, fill: Colour) -> Image.Image:
 
 def check_picture_name(path: Path) -> None:
     if path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"):
-        raise JnnError(f"cannot save a picture as {path}: end its name with .jpg or .png")
+        raise JnnError(f"cannot save a picture as {path}", "end its name with .jpg or .png")
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

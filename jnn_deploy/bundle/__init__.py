@@ -11,13 +11,13 @@ from pathlib import Path
 
 import msgspec
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.files import PathLike
+from jnn_deploy.bundle.manifest import FORMAT, Manifest, Plan
+from jnn_deploy.bundle.probe import Probe
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
-from jnn_deploy.manifest import FORMAT, Manifest, Plan
-from jnn_deploy.probe import Probe
 
-SHIPPED = Path(__file__).parent / "shipped" / "det.json"
+SHIPPED = Path(__file__).parents[1] / "shipped" / "det.json"
 SHIPPED_WEIGHTS = SHIPPED.with_suffix(".safetensors")
 SUFFIXES = (".json", ".onnx", ".trt")
 _VARIANTS = (".fp16", ".int8")
@@ -35,11 +35,11 @@ class Bundle:
         if name not in self._verified:
             path = _current(self.path, name)
             if name not in self.manifest.files or not path.is_file():
-                raise JnnError(f"{path} is missing: copy the whole bundle, or export it again")
+                raise JnnError(f"{path} is missing", "copy the whole bundle, or export it again")
             if files.sha256(path) != self.manifest.files[name]:
                 raise JnnError(
-                    f"{path} is damaged, or from another export than {self.path.name}: "
-                    "copy the whole bundle, or export it again"
+                    f"{path} is damaged, or from another export than {self.path.name}",
+                    "copy the whole bundle, or export it again",
                 )
             self._verified[name] = path
         return self._verified[name]
@@ -56,7 +56,7 @@ class Bundle:
 
     def probe(self) -> Probe:
         if self.manifest.probe is None:
-            raise JnnError(f"{self.path} lists no probe: export it again")
+            raise JnnError(f"{self.path} lists no probe", "export it again")
         return Probe.load(self.file(self.manifest.probe))
 
     def identity(self, precision: str) -> tuple[str, ...]:
@@ -98,22 +98,22 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
     path = manifest_path(named)
     if path != named and not _current(path, path.name).exists():
         files.existing_file(named, _KIND)
-        raise JnnError(f"{named} has no {path.name} beside it: give {_KIND}, with all its files")
+        raise JnnError(f"{named} has no {path.name} beside it", f"give {_KIND}, with all its files")
     text = files.read_text(_current(path, path.name), _KIND)
     try:
         header = msgspec.json.decode(text, type=_Header)
         if header.format > FORMAT:
-            raise JnnError(f"{path} is from a newer jnn-deploy: upgrade, or export it again")
+            raise JnnError(f"{path} is from a newer jnn-deploy", "upgrade, or export it again")
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise JnnError(f"{path} is not a bundle's manifest ({error}): give {_KIND}") from error
+        raise JnnError(f"{path} is not a bundle's manifest ({error})", f"give {_KIND}") from error
     for role in manifest.roles:
         if role not in manifest.graphs or not manifest.graphs[role].outputs:
-            raise JnnError(f"{path} lists no {role} graph: export it again")
+            raise JnnError(f"{path} lists no {role} graph", "export it again")
     if manifest.seal != _seal(text):
         raise JnnError(
-            f"{path} was edited or damaged, and no longer describes its graphs: "
-            "export it again; only conf and iou may be changed by hand"
+            f"{path} was edited or damaged, and no longer describes its graphs",
+            "export it again; only conf and iou may be changed by hand",
         )
     return Bundle(path, manifest)
 
@@ -148,7 +148,7 @@ def check_destination(path: Path, force: bool) -> None:
         try:
             open_bundle(path)
         except JnnError as error:
-            raise JnnError(f"{path} is no bundle to replace: choose another --name") from error
+            raise JnnError(f"{path} is no bundle to replace", "choose another --name") from error
     tails = (".onnx", ".trt", *(f"{variant}.onnx" for variant in _VARIANTS))
     graphs = [role + tail for role in ("", ".query", ".match") for tail in tails]
     suffixes = (".json", ".probe.npz", *graphs)

@@ -10,9 +10,9 @@ from jnn_deploy.cuda.boxes import ROW_BYTES, Boxes, upload_mappings
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.cuda.resize import SOURCE, Resize, source_record
 from jnn_deploy.engines.base import GpuBackend, Launcher, Work
-from jnn_deploy.engines.host import Bound, Search
-from jnn_deploy.frames import GpuFrame
-from jnn_deploy.views import View, batches
+from jnn_deploy.engines.contract import Bound, Search
+from jnn_deploy.imaging.frames import GpuFrame
+from jnn_deploy.imaging.views import View, batches
 
 _EARLY_ROWS = 256  # a frame's worth that comes back unasked; more take a second copy
 

@@ -4,10 +4,10 @@ import threading
 import weakref
 from typing import Any, TypeVar
 
+from jnn_deploy._support.files import PathLike
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.host import Cache, Engine
+from jnn_deploy.engines.contract import Cache, Engine
 from jnn_deploy.errors import JnnError
-from jnn_deploy.files import PathLike
 from jnn_deploy.query import Query
 
 R = TypeVar("R", bound="Runner")
@@ -35,7 +35,7 @@ class Runner:
     def engine(self) -> Engine:
         """`str` of it names the back end, the device and the precision that were chosen."""
         if self._engine is None:
-            raise JnnError(f"this {type(self).__name__} is closed: make a new one")
+            raise JnnError(f"this {type(self).__name__} is closed", "make a new one")
         self._engine.check_process()
         return self._engine
 
@@ -55,7 +55,7 @@ class Runner:
         return f"<{type(self).__name__} {self.manifest.family}: {self._engine or 'closed'}>"
 
     def __reduce__(self) -> Any:
-        raise JnnError(f"a {type(self).__name__} cannot be sent to a process: open one in it")
+        raise JnnError(f"a {type(self).__name__} cannot be sent to a process", "open one in it")
 
     def _caches(self, query: Query) -> list[Cache]:
         """One for each of its pictures, kept for as long as the query lives."""

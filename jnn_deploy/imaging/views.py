@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.manifest import ImageInput
-from jnn_deploy.preprocess import Placement, place
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.preprocess import Placement, place
 
 Rect = tuple[int, int, int, int]  # left, top, right, bottom; the last two are outside it
 
@@ -58,7 +58,8 @@ def plan_views(
         if len(columns) * len(rows) > MAX_TILES:
             raise JnnError(
                 f"tiles of {tile} px cut a {width}x{height} frame into {len(columns) * len(rows)} "
-                f"parts, and the limit is {MAX_TILES}: use a larger tile or a roi"
+                f"parts, and the limit is {MAX_TILES}",
+                "use a larger tile or a roi",
             )
         if len(columns) * len(rows) > 1:
             parts += [(x, y) for y in rows for x in columns]
@@ -83,14 +84,14 @@ def as_rect(box: Sequence[float], name: str) -> Rect:
     except (TypeError, ValueError, OverflowError) as error:
         raise JnnError(f"{name} must be four numbers, x1, y1, x2, y2, not {box!r}") from error
     if right <= left or bottom <= top:
-        raise JnnError(f"{name} {left, top, right, bottom} is empty: give x1, y1, x2, y2")
+        raise JnnError(f"{name} {left, top, right, bottom} is empty", "give x1, y1, x2, y2")
     return left, top, right, bottom
 
 
 def clipped(rect: Rect, width: int, height: int, name: str) -> Rect:
     inside = max(rect[0], 0), max(rect[1], 0), min(rect[2], width), min(rect[3], height)
     if inside[2] <= inside[0] or inside[3] <= inside[1]:
-        raise JnnError(f"{name} {rect} is outside the {width}x{height} picture: give its pixels")
+        raise JnnError(f"{name} {rect} is outside the {width}x{height} picture", "give its pixels")
     return inside
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from jnn_deploy.cuda.boxes import ROW_BYTES
 from jnn_deploy.cuda.device import DeviceArray
-from jnn_deploy.cuda.step import Slot, Step
 from jnn_deploy.engines.base import GpuBackend, Launcher
-from jnn_deploy.engines.host import Bound, Engine, Handle, Search
-from jnn_deploy.frames import LEGACY_STREAM, Frame, GpuFrame
-from jnn_deploy.postprocess import Floats, Rows, check_candidates
+from jnn_deploy.engines.contract import Bound, Engine, Handle, Search
+from jnn_deploy.engines.gpu_step import Slot, Step
+from jnn_deploy.imaging.frames import LEGACY_STREAM, Frame, GpuFrame
+from jnn_deploy.imaging.postprocess import Floats, Rows, check_candidates
 
 MAX_STEPS = 16
 

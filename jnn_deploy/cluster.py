@@ -3,22 +3,23 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy import files
+from jnn_deploy._support import files
+from jnn_deploy._support.progress import Progress, unwatched
+from jnn_deploy._support.telemetry import import_ray
 from jnn_deploy.bundle import is_bundle, open_bundle
 from jnn_deploy.detector import Detector
 from jnn_deploy.errors import DeviceError, JnnError, first_line
 from jnn_deploy.query import Query
-from jnn_deploy.telemetry import import_ray
+from jnn_deploy.stream import failure
 from jnn_deploy.video.paths import Pattern
 from jnn_deploy.video.shots import Ended
 from jnn_deploy.video.sinks import json_line
 from jnn_deploy.video.sources import Reader, Source
-from jnn_deploy.video.stream import failure
 
 log = logging.getLogger("jnn_deploy")
 _IN_FLIGHT = 512
@@ -45,7 +46,7 @@ def sweep(
     engine: Mapping[str, Any],
     options: Mapping[str, Any],
     force: bool = False,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = unwatched,
 ) -> None:
     """`engine` and `options` go to `Detector` and its `stream`. Finished files are skipped."""
     job = _job(model, engine, queries, options)
@@ -59,7 +60,7 @@ def sweep(
         ray.init(address, log_to_driver=True, logging_level=logging.ERROR, include_dashboard=False)
     except (ConnectionError, ValueError) as error:
         raise JnnError(
-            f"no Ray cluster at {address} ({first_line(error)}): check the address"
+            f"no Ray cluster at {address} ({first_line(error)})", "check the address"
         ) from error
     try:
         failed = _run(ray, job, todo, progress)
@@ -100,7 +101,7 @@ def _unfinished(
     todo = []
     for reader in readers:
         if reader.path is None:
-            raise JnnError(f"--ray sweeps files, and {reader.name} is none: run it without --ray")
+            raise JnnError(f"--ray sweeps files, and {reader.name} is none", "run it without --ray")
         result = pattern.path(reader.name)
         receipt, stamp = _receipt(job, reader, result)
         exists = result.is_file() and receipt.is_file()
@@ -110,7 +111,7 @@ def _unfinished(
     return todo
 
 
-def _run(ray: Any, job: _Job, todo: list[tuple[Reader, Path]], progress: Any) -> list[Ended]:
+def _run(ray: Any, job: _Job, todo: list[tuple[Reader, Path]], progress: Progress) -> list[Ended]:
     device, total = job.engine.get("device", "auto"), len(todo)
     gpus = device.startswith("cuda") or (
         device == "auto" and ray.cluster_resources().get("GPU", 0) > 0

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 from PIL import Image
 
 from jnn_deploy import bundle as bundles
+from jnn_deploy._support.files import check_outputs, sha256
+from jnn_deploy._support.machine import default_threads
+from jnn_deploy._support.progress import Say
 from jnn_deploy.bundle import Bundle
+from jnn_deploy.bundle.manifest import Origin, Parity, Plan
 from jnn_deploy.cuda.device import find_gpu
-from jnn_deploy.engines.host import Engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.errors import JnnError, require
-from jnn_deploy.files import check_outputs, sha256
-from jnn_deploy.machine import default_threads
-from jnn_deploy.manifest import Origin, Parity, Plan
-from jnn_deploy.optimize import fp16, graph, int8, samples
+from jnn_deploy.export import samples
+from jnn_deploy.optimize import fp16, graph, int8
 from jnn_deploy.optimize.tensorrt import TensorRt, profile_for
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class Export:
 def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bundle:
     """From a checkpoint, another bundle, or (with no source) the shipped detector."""
     if job.name is not None and not _is_plain_name(job.name):
-        raise JnnError(f"--name {job.name!r} is no plain file name: give the folder with --out")
+        raise JnnError(f"--name {job.name!r} is no plain file name", "give the folder with --out")
     if source is None and job.settings:
         source = bundles.SHIPPED_WEIGHTS
     builder = _builder(job, say)
     pairs = []
     if job.precision == "int8":
         if job.calibration is None:
-            raise JnnError("--int8 needs typical frames: add --calib with a folder or a video")
+            raise JnnError("--int8 needs typical frames", "add --calib with a folder or a video")
         pairs = samples.calibration_pairs(job.calibration, job.calibration_queries)
     begin = _from_bundle if source is None or bundles.is_bundle(source) else _from_checkpoint
     path, write_sources = begin(source, job, say)
@@ -102,7 +102,7 @@ def _from_checkpoint(source: Any, job: Export, say: Say) -> tuple[Path, Callable
 
 def _from_bundle(source: Any, job: Export, say: Say) -> tuple[Path, Callable[[Path], Bundle]]:
     if job.settings:
-        raise JnnError(f"--{next(iter(job.settings))} changes the graphs: export the checkpoint")
+        raise JnnError(f"--{next(iter(job.settings))} changes the graphs", "export the checkpoint")
     old = bundles.open_bundle(source)
     home = job.out or (old.path.parent if source else Path())
     path = home / f"{job.name or old.path.stem}.json"
@@ -187,12 +187,12 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
     error, limit = engine.probe_error(probe), probe.tolerance(precision)
     if math.isinf(error):
         raise JnnError(
-            f"the {precision} graphs output NaN or infinity: export in another precision"
+            f"the {precision} graphs output NaN or infinity", "export in another precision"
         )
     if precision == "fp32" and error > limit:
         raise JnnError(
-            f"the FP32 graphs differ from the model by {error:.3g}, over the limit of {limit:.3g}: "
-            "nothing was written; check the checkpoint, or try other torch and onnxruntime versions"
+            f"the FP32 graphs differ from the model by {error:.3g}, over the limit of {limit:.3g}",
+            "nothing was written; check the checkpoint, or try other torch and onnxruntime versions",
         )
     how = "onnxruntime on the CPU" + (", in FP32 arithmetic" if precision == "fp16" else "")
     say(f"Parity with eager PyTorch, {precision}: largest difference {error:.2g} ({how})")

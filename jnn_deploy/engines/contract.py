@@ -14,15 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from jnn_deploy import postprocess
+from jnn_deploy.bundle.probe import Probe
 from jnn_deploy.engines.base import CpuBackend
 from jnn_deploy.errors import JnnError
-from jnn_deploy.frames import Frame
-from jnn_deploy.images import Color, Pixels
-from jnn_deploy.postprocess import Floats, Rows
-from jnn_deploy.preprocess import QuickScaler, prepare, prepare_all
-from jnn_deploy.probe import Probe
-from jnn_deploy.views import Rect, View, batches, plan_views
+from jnn_deploy.imaging import postprocess
+from jnn_deploy.imaging.frames import Frame
+from jnn_deploy.imaging.images import Color, Pixels
+from jnn_deploy.imaging.postprocess import Floats, Rows
+from jnn_deploy.imaging.preprocess import QuickScaler, prepare, prepare_all
+from jnn_deploy.imaging.views import Rect, View, batches, plan_views
 
 Cache = dict[str, Floats]  # one example picture's tensors, each [1, ...]
 MAX_CACHE_BYTES = 8 << 30
@@ -109,7 +109,8 @@ class Engine:
         if os.getpid() != self._process:
             raise JnnError(
                 "this model was opened before the process forked, and an engine's threads and GPU "
-                "do not survive a fork: open it in the child, or use the 'spawn' start method"
+                "do not survive a fork",
+                "open it in the child, or use the 'spawn' start method",
             )
 
     def check_room(self, examples: int) -> None:

@@ -1,0 +1,1 @@
+"""Files, the cache, the machine, telemetry and progress. Nothing here knows of models."""

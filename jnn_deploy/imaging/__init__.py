@@ -1,0 +1,1 @@
+"""Reading, placing, resizing and drawing pictures, and the geometry of boxes."""

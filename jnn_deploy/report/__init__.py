@@ -1,0 +1,1 @@
+"""From boxes to answers. It needs no model."""
