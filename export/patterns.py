@@ -2,212 +2,61 @@
 
     python -m export.patterns OUT --icons node_modules/@iconify-json --photos coco/images
 
-docs/training.md lists the packages that supply the material. No brand's logo is let in.
+docs/training.md lists the packages that supply the material. No brand's logo and no traffic sign
+is let in. Look-alikes are saved as NAME~0.png, NAME~1.png, and so on.
 """
 
-import colorsys
 import contextlib
-import functools
-import io
 import json
-import re
 from pathlib import Path
-from typing import TypeVar
 
 import click
 import numpy as np
-import resvg_py
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
+from export import goods
+from export.studio import LEFT_OUT, NEAR_COPIES, Studio, fitted, rendered
 from jnn_deploy.errors import JnnError
-from jnn_deploy.images import list_images, read_image
+from jnn_deploy.imaging.images import list_images, read_image
 
-SIDE = 224
-ICON_SETS = ("noto", "fluent-emoji-flat", "game-icons", "mdi")
-# The 27 brands of FlickrLogos-27 are the test set, so nothing named like one is used.
-BRANDS = re.compile(
-    "logo|brand|adidas|apple|bmw|citro|coca|coke|cola|dhl|fedex|ferrari|ford|google|gmail|"
-    r"(^|[^a-z])(hp|mac|mini|un)([^a-z]|$)|heineken|intel|mcdonald|nbc|nike|pepsi|porsche|puma|"
-    "red.?bull|sprite|starbucks|texaco|unicef|united.nations|vodafone|yahoo"
-)
-NEAR_COPIES = re.compile("skin-tone|-(light|medium|dark)$|-outline$|-off$|duplicates|gradients")
-NOT_LATIN = re.compile("Emoji|Fallback|D050000L|Symbol|Math|Initials|Hairline|Thin|NotoMono")
-NAMESPACES = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
-T = TypeVar("T")
-Rng = np.random.Generator
-Colour = tuple[int, int, int]
-
-
-def colour(rng: Rng) -> Colour:
-    kind = rng.random()
-    if kind < 0.35:
-        return (20, 20, 20) if kind < 0.17 else (250, 250, 250)
-    r, g, b = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.55, 1), rng.uniform(0.35, 1))
-    return int(255 * r), int(255 * g), int(255 * b)
-
-
-def contrasting(rng: Rng, other: Colour) -> Colour:
-    while abs(np.dot(np.subtract(ink := colour(rng), other), (0.3, 0.59, 0.11))) < 70:
-        pass
-    return ink
-
-
-def fitted(image: Image.Image, width: float, height: float) -> Image.Image:
-    """Trimmed to its content and scaled to fit."""
-    image = image.crop(image.getbbox())
-    scale = min(width / image.width, height / image.height)
-    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-
-
-def stacked(first: Image.Image, second: Image.Image, gap: int, across: bool) -> Image.Image:
-    if across:
-        turn = Image.Transpose.TRANSPOSE
-        return stacked(first.transpose(turn), second.transpose(turn), gap, False).transpose(turn)
-    both = Image.new("RGBA", (max(first.width, second.width), first.height + gap + second.height))
-    both.paste(first, ((both.width - first.width) // 2, 0))
-    both.paste(second, ((both.width - second.width) // 2, first.height + gap))
-    return both
-
-
-def rendered(svg: str, side: int) -> Image.Image:
-    png = resvg_py.svg_to_bytes(svg_string=svg, width=side, skip_system_fonts=True)
-    return Image.open(io.BytesIO(png)).convert("RGBA")
-
-
-class Studio:
-    """Draws made-up marks from words, icons and shapes."""
-
-    def __init__(self, icons: Path, fonts: Path, rng: Rng) -> None:
-        self.rng = rng
-        self.icons = {name: self._read_icons(icons / name / "icons.json") for name in ICON_SETS}
-        files = sorted(p for p in fonts.rglob("*.[ot]tf") if not NOT_LATIN.search(p.name))
-        folders = sorted({path.parent for path in files})
-        self.families = [[path for path in files if path.parent == folder] for folder in folders]
-
-    @staticmethod
-    def _read_icons(path: Path) -> list[str]:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        box = f"0 0 {content.get('width', 16)} {content.get('height', 16)}"
-        return [
-            f'<svg {NAMESPACES} viewBox="{box}">{icon["body"]}</svg>'
-            for name, icon in content["icons"].items()
-            if not BRANDS.search(name) and not NEAR_COPIES.search(name)
-        ]
-
-    def pick(self, items: list[T]) -> T:
-        return items[int(self.rng.integers(len(items)))]
-
-    def icon(self, ink: Colour) -> Image.Image:
-        svg = self.pick(self.icons[self.rng.choice(ICON_SETS, p=(0.15, 0.15, 0.45, 0.25))])
-        return fitted(rendered(svg.replace("currentColor", f"rgb{ink}"), SIDE), SIDE, SIDE)
-
-    def name(self) -> str:
-        rng = self.rng
-        sets, start = ("bcdfghjklmnprstvwxyzrstlnq", "aeiouaeoy"), rng.integers(2)
-        length = rng.choice(9, p=(0, 0.04, 0.1, 0.16, 0.2, 0.18, 0.14, 0.1, 0.08))
-        text = "".join(rng.choice(list(sets[(start + i) % 2])) for i in range(length))
-        if BRANDS.search(text):
-            return self.name()
-        return str(rng.choice([text.upper(), text.title(), text], p=(0.5, 0.35, 0.15)))
-
-    def font(self, size: int) -> ImageFont.FreeTypeFont:
-        return _font(self.pick(self.pick(self.families)), size)
-
-    def word(self, ink: Colour) -> Image.Image:
-        rng, text, font = self.rng, self.name(), self.font(72)
-        if rng.random() < 0.15:
-            text += rng.choice([" ", "\n", "-"]) + self.name()
-        image = Image.new("RGBA", (1400, 260))
-        edge = contrasting(rng, ink) if rng.random() < 0.15 else ink
-        ImageDraw.Draw(image).multiline_text(
-            (40, 20), text, ink, font, spacing=-8, align="center",
-            stroke_width=int(rng.choice([0, 0, 1, 2, 3])), stroke_fill=edge,
-        )  # fmt: skip
-        if rng.random() < 0.15:
-            image = image.transform(image.size, Image.Transform.AFFINE, (1, 0.25, -30, 0, 1, 0), 2)
-        image = image.crop(image.getbbox())
-        return image.resize((image.width, max(8, int(image.height * rng.uniform(0.85, 1.6)))))
-
-    def swirl(self, ink: Colour) -> Image.Image:
-        """An abstract mark: a few curved blades, sometimes repeated around a centre."""
-        rng, image = self.rng, Image.new("RGBA", (2 * SIDE, 2 * SIDE))
-        t = np.linspace(0, 1, 24)[:, None]
-        for _ in range(rng.integers(1, 4)):
-            a, b, c, d = rng.uniform(20, 2 * SIDE - 20, (4, 2))
-            edges = [(1 - t) ** 2 * a + 2 * t * (1 - t) * bend + t**2 * b for bend in (c, d)]
-            points = np.concatenate([edges[0], edges[1][::-1]]).ravel().tolist()
-            fill = ink if rng.random() < 0.6 else colour(rng)
-            ImageDraw.Draw(image).polygon(points, fill, fill, 8)
-        turns = int(rng.choice([1, 1, 2, 3, 4, 6]))
-        copies = [image.rotate(360 * n / turns) for n in range(turns)]
-        return fitted(functools.reduce(Image.alpha_composite, copies), SIDE, SIDE)
-
-    def symbol(self, ink: Colour) -> Image.Image:
-        return self.swirl(ink) if self.rng.random() < 0.25 else self.icon(ink)
-
-    def lockup(self, ink: Colour) -> Image.Image:
-        """A symbol above, below or beside a word."""
-        rng, across = self.rng, self.rng.random() < 0.35
-        word = fitted(self.word(ink), SIDE, SIDE * 0.35)
-        side = word.height * rng.uniform(1, 2.2) if across else SIDE * rng.uniform(0.4, 1)
-        symbol = fitted(self.symbol(ink if rng.random() < 0.5 else colour(rng)), side, side)
-        pair = (symbol, word) if rng.random() < 0.75 else (word, symbol)
-        return stacked(*pair, int(rng.integers(2, 14)), across)
-
-    def badge(self, ground: Colour) -> Image.Image:
-        """A word, a symbol or both on a disc, plate, shield or polygon."""
-        rng, ink = self.rng, contrasting(self.rng, ground)
-        inner = self.pick([self.word, self.word, self.symbol, self.lockup])(ink)
-        shape = np.clip(inner.width / inner.height * rng.uniform(0.5, 1), 0.75, 3.2)
-        kind, w = rng.integers(5), 2 * SIDE
-        h = w if kind == 4 else int(w / shape)
-        image = Image.new("RGBA", (w, h))
-        draw, box = ImageDraw.Draw(image), (0, 0, w - 1, h - 1)
-        style = (ground, self.pick([ground, ink, colour(rng)]), int(rng.integers(4, 20)))
-        if kind in (0, 4):
-            draw.ellipse(box, *style)
-        elif kind == 1:
-            draw.rounded_rectangle(box, rng.uniform(0, 0.3) * min(w, h), *style)
-        elif kind == 2:
-            draw.polygon([0, 0, w, 0, w, h * 0.6, w * 0.8, h * 0.85, w / 2, h, w * 0.2, h * 0.85,
-                          0, h * 0.6], *style)  # fmt: skip
-        else:
-            corners = rng.integers(4, 20)
-            angles = np.arange(corners) * 2 * np.pi / corners
-            reach = 1 - (np.arange(corners) % 2) * (0.2 if corners > 8 else 0)
-            points = (1 + reach[:, None] * np.c_[np.sin(angles), np.cos(angles)]) * (w / 2, h / 2)
-            draw.polygon(points.ravel().tolist(), *style)
-        if kind == 4:
-            self._letter_the_rim(image, ink)
-        room = (0.72, 0.88, 0.7, 0.62, 0.48)[kind] * rng.uniform(0.85, 1.05)
-        inner = fitted(inner, w * room, h * room)
-        image.alpha_composite(inner, ((w - inner.width) // 2, (h - inner.height) // 2))
-        return image
-
-    def _letter_the_rim(self, disc: Image.Image, ink: Colour) -> None:
-        side, font = disc.width, self.font(60)
-        ImageDraw.Draw(disc).ellipse([side * 0.19] * 2 + [side * 0.81] * 2, None, ink, 5)
-        text, step = f"{self.name()} {self.name()}".upper(), self.rng.uniform(14, 22)
-        for index, letter in enumerate(text):
-            layer = Image.new("RGBA", disc.size)
-            ImageDraw.Draw(layer).text((side / 2, side * 0.11), letter, ink, font, "mm")
-            disc.alpha_composite(layer.rotate((len(text) / 2 - index) * step))
-
-    def mark(self) -> Image.Image:
-        makers = (self.word, self.icon, self.swirl, self.lockup, self.badge)
-        maker = makers[self.rng.choice(5, p=(0.22, 0.2, 0.06, 0.22, 0.3))]
-        return maker(colour(self.rng))
-
-
-@functools.lru_cache(maxsize=64)
-def _font(path: Path, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
+SAVED_SIDE = 160
 
 
 def save_pattern(image: Image.Image, path: Path) -> None:
-    image = fitted(image.convert("RGBA"), SIDE, SIDE)
-    if min(image.size) >= SIDE / 7 and np.asarray(image)[..., 3].mean() > 25:
+    image = fitted(image.convert("RGBA"), SAVED_SIDE, SAVED_SIDE)
+    if min(image.size) >= SAVED_SIDE / 7 and np.asarray(image)[..., 3].mean() > 25:
         image.save(path, compress_level=1)
+
+
+def look_alikes(studio: Studio, photos: list[Image.Image], *seed: int) -> list[Image.Image]:
+    """One design, and up to two that are easily taken for it."""
+    kind, more = np.random.default_rng([*seed, 1]).random(2)
+    drawn: list[Image.Image] = []
+    for member in range(3 if kind < 0.28 else 1 + (more < 0.6) + (more < 0.25)):
+        studio.rng, studio.twist = np.random.default_rng([*seed, 0]), None
+        own = np.random.default_rng([*seed, 2 + member])
+        if kind < 0.2:
+            image = goods.pack(studio, own, photos)
+        elif kind < 0.28:
+            image = goods.part(studio.rng, own)
+        else:
+            studio.twist = own if member else None
+            image = studio.mark()
+        if image not in drawn:
+            drawn.append(image)
+    return drawn
+
+
+def clip_art_in(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.rglob("*.png"))
+        if not LEFT_OUT.search(name := path.relative_to(folder).as_posix().lower())
+        and not NEAR_COPIES.search(name)
+        and not {"computer", "unsorted", "special"} & set(path.parts)  # these hold firms' marks
+        and not path.is_symlink()
+        and path.stat().st_size < 150_000
+    ]
 
 
 @click.command(help=__doc__)
@@ -216,7 +65,7 @@ def save_pattern(image: Image.Image, path: Path) -> None:
 @click.option("--photos", type=Path, required=True, multiple=True, help="Folders of JPEG photos.")
 @click.option("--fonts", type=Path, default="/usr/share/fonts")
 @click.option("--clip-art", type=Path, default="/usr/share/openclipart/png")
-@click.option("--count", default=20_000, help="Marks to draw; a tenth as much clip art is added.")
+@click.option("--count", default=8000, help="Designs to draw; an eighth as much clip art is added.")
 @click.option("--seed", default=0)
 def main(
     out: Path, icons: Path, photos: list[Path], fonts: Path, clip_art: Path, count: int, seed: int
@@ -224,25 +73,22 @@ def main(
     rng = np.random.default_rng(seed)
     for folder in ("patterns", "photos", "emoji"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    for path in (p for folder in photos for p in list_images(folder) if p.suffix == ".jpg"):
+    small = []
+    for path in (p for folder in photos for p in list_images(folder, True) if p.suffix == ".jpg"):
         photo = read_image(path)
         photo.thumbnail((900, 900))
         photo.save(out / "photos" / path.name, quality=92)
-    art = [
-        path
-        for path in sorted(clip_art.rglob("*.png"))
-        if not BRANDS.search(name := path.as_posix().lower())
-        and not NEAR_COPIES.search(name)
-        and not {"computer", "unsorted", "special"} & set(path.parts)  # these hold firms' marks
-        and not path.is_symlink()
-        and path.stat().st_size < 150_000
-    ]
-    for index in rng.permutation(len(art))[: count // 10]:
+        small.append(photo.resize((160, 120)))
+    studio = Studio(icons, fonts, rng)
+    used = [path.name for family in studio.families for path in family]
+    (out / "fonts.json").write_text(json.dumps(used, indent=1), encoding="utf-8")
+    for index in range(count):
+        for member, image in enumerate(look_alikes(studio, small, seed, index)):
+            save_pattern(image, out / "patterns" / f"mark{index:05}~{member}.png")
+    art = clip_art_in(clip_art)
+    for index in rng.permutation(len(art))[: count // 8]:
         with contextlib.suppress(JnnError):  # a few are poster-sized
             save_pattern(read_image(art[index]), out / "patterns" / f"art{index:05}.png")
-    studio = Studio(icons, fonts, rng)
-    for index in range(count):
-        save_pattern(studio.mark(), out / "patterns" / f"mark{index:05}.png")
     for index, svg in enumerate(studio.icons["noto"] + studio.icons["fluent-emoji-flat"]):
         rendered(svg, 80).save(out / "emoji" / f"{index:04}.png")  # for export.narrow_darknet
 

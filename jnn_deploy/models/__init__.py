@@ -4,11 +4,13 @@ from jnn_deploy.models.alexnet import JointAlexNet
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.correlation import Correlation
 from jnn_deploy.models.darknet import DarkNet
+from jnn_deploy.models.finder import Finder
 from jnn_deploy.models.siamese import Koch, KochBatchNorm, LightVgg, SiameseAlexNet
 
 FAMILIES: dict[str, type[Model]] = {
     family.family: family
     for family in (
+        Finder,
         DarkNet,
         Correlation,
         JointAlexNet,

@@ -1,0 +1,171 @@
+"""One thing as a camera might see it, and as a user might show it."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFilter
+
+from jnn_deploy.datasets.augment import smooth_noise
+from jnn_deploy.datasets.pairs import Rng
+
+_BILINEAR = Image.Resampling.BILINEAR
+_UNIT = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float64)
+WHOLE = (0.0, 0.0, 1.0, 1.0)
+
+
+class Sighting(NamedTuple):
+    image: Image.Image  # RGBA
+    corners: NDArray[np.float64]  # where the corners of the example's rectangle went
+
+
+def sight(
+    rng: Rng,
+    pattern: Image.Image,
+    rect: tuple[float, ...],
+    size: float,
+    angle: float,
+    variety: float,
+) -> Sighting:
+    """`rect` is the example's rectangle, in the pattern's widths and heights. Its longer side
+    comes out near `size` pixels."""
+    span = np.subtract(rect[2:], rect[:2])
+    extent = np.array(pattern.size) * size / (span * pattern.size).max()
+    width, height = np.maximum(np.round(extent * (1.2 if size < 60 else 1)), 3).astype(int).tolist()
+    look = pattern.resize((width, height), _BILINEAR)
+    if variety:
+        look = _lit(rng, look, variety)
+    if rng.random() < 0.45 * variety:
+        look = _creased(rng, look)
+
+    linear = np.eye(2) + rng.normal(0, variety, (2, 2)) * [[0.08, 0.05], [0.06, 0.08]]
+    if rng.random() < 0.25 * variety:  # seen from well to one side, or from above
+        linear[int(rng.random() < 0.35)] *= rng.uniform(0.55, 0.85)
+    cos, sin = np.cos(angle), np.sin(angle)
+    warp = np.eye(3)
+    warp[:2, :2] = np.array([[cos, sin], [-sin, cos]]) @ linear
+    warp[2, :2] = rng.normal(0, 0.13 * variety, 2).clip(-0.35, 0.35) / extent.max()
+    warp = warp @ [
+        [extent[0] / width, 0, -extent[0] / 2],
+        [0, extent[1] / height, -extent[1] / 2],
+        [0, 0, 1],
+    ]
+    outline = _project(warp, _UNIT * look.size)
+    warp = np.array([[1, 0, -outline[:, 0].min()], [0, 1, -outline[:, 1].min()], [0, 0, 1]]) @ warp
+    back = np.linalg.inv(warp)
+    across, down = np.ceil(np.ptp(outline, axis=0)).astype(int).tolist()
+    matrix = (back / back[2, 2]).ravel()[:8].tolist()
+    image = look.transform((across, down), Image.Transform.PERSPECTIVE, matrix, _BILINEAR)
+    return Sighting(image, _project(warp, (rect[:2] + _UNIT * span) * look.size))
+
+
+def altered(rng: Rng, pattern: Image.Image, other: Image.Image) -> Image.Image:
+    """A look-alike: in other colours, or with a part of `other` over its middle."""
+    pixels = np.array(pattern)
+    seen = pixels[pixels[..., 3] > 128, :3].astype(int)
+    if len(seen) and np.ptp(seen, axis=1).mean() > 45 and rng.random() < 0.6:
+        pixels[..., :3] = np.roll(pixels[..., :3], rng.integers(1, 3), 2)
+        return Image.fromarray(pixels)
+    width, height = (max(2, int(side * rng.uniform(0.4, 0.6))) for side in pattern.size)
+    left, top = (int(side * rng.uniform(0.1, 0.4)) for side in pattern.size)
+    changed = pattern.copy()
+    patch = other.resize((width, height), _BILINEAR)
+    if is_solid(pattern):
+        ground = tuple(np.median(pixels[top : top + height, left : left + width], (0, 1)))
+        patch = Image.alpha_composite(Image.new("RGBA", patch.size, _ints(ground)), patch)
+    changed.paste(patch, (left, top))
+    return changed
+
+
+def is_solid(pattern: Image.Image) -> bool:
+    return bool(np.asarray(pattern.getchannel("A")).mean() > 165)
+
+
+def shadowed(rng: Rng, image: Image.Image, look: Image.Image, at: tuple[int, int]) -> None:
+    reach = max(look.size) * 0.07
+    pad = int(2 * reach) + 1
+    shape = look.getchannel("A").crop((-pad, -pad, look.width + pad, look.height + pad))
+    depth = rng.uniform(0.3, 0.85)
+    shape = shape.filter(ImageFilter.BoxBlur(rng.uniform(0.2, 1) * reach))
+    x, y = (np.array(at) - pad + rng.normal(0, reach, 2)).astype(int).tolist()
+    image.paste((0, 0, 0), (x, y), shape.point([int(n * depth) for n in range(256)]))
+
+
+def covered(rng: Rng, image: Image.Image, box: NDArray[np.floating], cover: Image.Image) -> None:
+    """Hide an edge or a corner, as a shelf's lip, an arm or a neighbour does."""
+    size = box[2:] - box[:2]
+    share = np.array([rng.uniform(0.12, 0.35), rng.uniform(0.5, 1.3)])[rng.permutation(2)]
+    width, height = np.maximum(size * share, 2).astype(int).tolist()
+    x, y = (box[:2] + rng.integers(2, size=2) * (size - (width, height))).astype(int).tolist()
+    mask = Image.new("L", (width, height))
+    ImageDraw.Draw(mask).rounded_rectangle((0, 0, width, height), rng.integers(12), 255)
+    image.paste(cover.resize((width, height), _BILINEAR), (x, y), mask)
+
+
+def filmed(rng: Rng, image: Image.Image) -> Image.Image:
+    """Blur, shake, bad exposure, a colour cast, noise and JPEG."""
+    kind = rng.random()
+    if kind < 0.5:
+        image = image.filter(ImageFilter.GaussianBlur(min(1.5, abs(rng.normal(0.3, 0.5)))))
+    elif kind < 0.62:
+        image = image.filter(
+            ImageFilter.BoxBlur(rng.permutation([0, rng.uniform(0.6, 2)]).tolist())
+        )
+    grey = image.convert("L").convert("RGB")
+    image = Image.blend(grey, image, float(np.clip(rng.normal(0.88, 0.2), 0.3, 1.3)))
+    exposure = rng.uniform(-1.5, 0.7) if rng.random() < 0.2 else rng.normal(-0.05, 0.18)
+    gains = np.exp(exposure + rng.normal(0, 0.08, (3, 1)))
+    curve = gains * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.18))
+    curve = 255 * curve + abs(rng.normal(0, 14))
+    pixels = np.asarray(image.point(curve.clip(0, 255).astype(int).ravel().tolist()), np.int16)
+    noise = int(rng.integers(1, 7))
+    pixels = pixels + rng.integers(-noise, noise + 1, (*pixels.shape[:2], 1), np.int16)
+    saved = io.BytesIO()
+    quality = int(rng.integers(40, 96))
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(saved, "JPEG", quality=quality)
+    return Image.open(saved).convert("RGB")
+
+
+def _lit(rng: Rng, look: Image.Image, variety: float) -> Image.Image:
+    """Its own light, which differs from the scene's: shade, folds and glare."""
+    pixels = np.array(look, np.float32)
+    light = rng.normal(-0.12, 0.22) + rng.uniform(0, 0.3) * smooth_noise(rng, look.size, 3)
+    if rng.random() < 0.35:
+        light += rng.uniform(0.05, 0.25) * smooth_noise(rng, look.size, 9)
+    cast = np.exp(rng.normal(0, 0.04 * variety, 3)).astype(np.float32)
+    pixels[..., :3] *= np.exp(light * variety)[..., None] * cast
+    if rng.random() < 0.35 * variety:
+        glare = smooth_noise(rng, look.size, int(rng.integers(4, 14))) - rng.uniform(0.3, 1.1)
+        pixels[..., :3] += (240 - pixels[..., :3]) * glare.clip(0, 0.8)[..., None]
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def _creased(rng: Rng, look: Image.Image) -> Image.Image:
+    """As on a can, a crumpled bag or cloth. It keeps its box."""
+    t = np.linspace(0, 1, 5)
+    wrap = rng.uniform(0.1, 0.95)
+    across = (np.arcsin((2 * t - 1) * wrap) / np.arcsin(wrap) + 1) / 2
+    source = np.stack(np.meshgrid(across, t), -1) + rng.normal(0, rng.uniform(0, 0.04), (5, 5, 2))
+    source[..., 1] += rng.normal(0, 0.07) * ((2 * t - 1) ** 2 - 0.4)
+    source *= look.size
+    xs, ys = (np.round(t * side).astype(int).tolist() for side in look.size)
+    mesh = [
+        (
+            (xs[i], ys[j], xs[i + 1], ys[j + 1]),
+            source[[j, j + 1, j + 1, j], [i, i, i + 1, i + 1]].ravel().tolist(),
+        )
+        for j in range(4)
+        for i in range(4)
+        if xs[i] < xs[i + 1] and ys[j] < ys[j + 1]
+    ]
+    return look.transform(look.size, Image.Transform.MESH, mesh, _BILINEAR)
+
+
+def _project(warp: NDArray[np.floating], points: NDArray[np.floating]) -> NDArray[np.float64]:
+    moved = points @ warp[:, :2].T + warp[:, 2]
+    return moved[:, :2] / moved[:, 2:]
+
+
+def _ints(values: tuple[float, ...]) -> tuple[int, ...]:
+    return tuple(int(value) for value in values)

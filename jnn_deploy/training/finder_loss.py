@@ -1,0 +1,260 @@
+"""The finder's objective. The scout learns to rank, and its false alarms teach the verifier."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from jnn_deploy.datasets.crowds import Crowd
+from jnn_deploy.datasets.pairs import Framing, Pairs, Rng
+from jnn_deploy.imaging import poses
+from jnn_deploy.imaging.examples import Example
+from jnn_deploy.models import scout
+from jnn_deploy.models.resnet import download_imagenet_weights
+from jnn_deploy.models.verifier import CROP, WINDOW, Embedding
+from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
+from jnn_deploy.training.scout_loss import scout_loss
+
+SCENE = 192
+EXTENTS = np.outer(scout.STRIDES, scout.SIZES).astype(np.float32)
+_RIVALS = 4  # the queries that a crop is compared with
+
+
+class ScoutLoss(Objective):
+    """The scout alone. Its steps are cheap, and it starts from nothing, so it trains first."""
+
+    defaults = Defaults(epochs=15, batch=24, lr=0.004)
+    gradient_limit = 10.0
+
+    def __init__(self, model: torch.nn.Module, method: Method) -> None:
+        super().__init__(model, method)
+        for frozen in (self.model.verifier.backbone.conv1, self.model.verifier.backbone.layer1):
+            frozen.requires_grad_(False)
+
+    @torch.no_grad()
+    def start_fresh(self, source: Any, rng: Rng) -> None:
+        """ImageNet features less their mean, under a head that at first averages cosines."""
+        verifier = self.model.verifier
+        if self.model.settings.width == 64:
+            verifier.backbone.load_folded(download_imagenet_weights())
+        scenes = self.batch(source, rng, 24)["frames"].permute(0, 3, 1, 2).float()
+        levels = verifier.backbone.levels((scenes - scenes.mean()) / scenes.std())
+        for layer, seen in ((verifier.middle, levels[1]), (verifier.project, levels[2])):
+            layer.weight.copy_(torch.eye(seen.shape[1])[..., None, None])
+            layer.bias.copy_(-seen.mean((0, 2, 3)))
+        verifier.detail.weight.mul_(0.1)
+        centres = torch.rand(len(verifier.hues.bias), 3) * torch.tensor([5, 5, 4])
+        centres -= torch.tensor([0, 2.5, 2])
+        verifier.hues.weight.copy_(2 * centres[..., None, None])
+        verifier.hues.bias.copy_(-centres.square().sum(1))
+        for tensor in (*verifier.head[-1].parameters(), verifier.fit.weight):
+            tensor.zero_()
+        verifier.plain.weight.copy_(torch.tensor([[1.0, 0, 0.8, 0.8, 0.2, 0.2]]))
+        verifier.plain.bias.fill_(-2)
+        # The moments are ordered 1, x, y, each for the flow's x and y.
+        for step, moment, gain in (
+            (0, 0, 1),
+            (1, 1, 1),
+            (2, 2, 1),
+            (3, 5, 1),
+            (4, 3, -0.5),
+            (4, 4, 0.5),
+        ):
+            verifier.fit.weight[step, moment] = gain
+
+    def batch(self, source: Any, rng: Rng, count: int) -> Batch:
+        if hasattr(source, "crowd"):
+            crowd = source.crowd(rng, count, EXTENTS, SCENE)
+        else:
+            framing = Framing((SCENE, SCENE), tuple(EXTENTS.ravel().tolist()))
+            crowd = _as_crowd(source.pairs(rng, count, framing))
+        examples = [Example.of(query) for query in crowd.queries]
+        views = [
+            [
+                example.view(scout.SIDE * stride, size * example.shape, turn)
+                for example, size, turn in zip(examples, sizes, crowd.turns, strict=True)
+            ]
+            for stride, sizes in zip(scout.STRIDES, crowd.sizes.T, strict=True)
+        ]
+        arrays = {
+            "frames": np.stack(crowd.scenes),
+            "examples": np.stack([each.view(CROP, WINDOW * each.fill) for each in examples]),
+            "shapes": np.stack([each.shape for each in examples]),
+            **{
+                name: getattr(crowd, name)
+                for name in ("kin", "turns", "sizes", "scene_of", "query_of", "poses")
+            },
+            "seed": rng.integers(1 << 31, size=1),
+        }
+        batch: Batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return batch | {"views": [torch.from_numpy(np.stack(each)) for each in views]}
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.model.scout.parameters(), lr, (0.9, 0.98), weight_decay=0.02)
+
+    def own_rate(self, progress: float) -> float:
+        return min(1.0, 0.05 + progress / 0.02) * min(1.0, 0.02 + 1.4 * (1 - progress))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return self.scouted(batch)[0]
+
+    def scouted(self, batch: Batch) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The loss's terms, and each head's logits with all that is near a true thing removed."""
+        terms, alarms = [], []
+        for head, cells in enumerate(self.model.cells(batch["frames"])):
+            logits = scout.slide(cells, self.model.templates(batch["views"][head], head)).float()
+            loss, false = scout_loss(logits, scout.STRIDES[head], batch["sizes"][:, head], batch)
+            terms.append(loss)
+            alarms.append(false.detach())
+        return {name: (terms[0][name] + terms[1][name]) / 2 for name in terms[0]}, alarms
+
+
+class FinderLoss(ScoutLoss):
+    """Both networks."""
+
+    defaults = Defaults(epochs=20, batch=24, lr=0.002)
+    gradient_limit = 20.0
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        """With batch norms folded, pretrained layers differ in scale: each rate follows its own."""
+        groups = []
+        for name, tensor in self.model.named_parameters():
+            scale = 0.6
+            if name.startswith("verifier.backbone"):
+                scale = 1.5 * float(tensor.detach().std())
+            elif name.startswith(("verifier.project", "verifier.middle", "verifier.detail")):
+                scale = 0.15
+            elif name.startswith(("verifier.fit", "verifier.plain", "verifier.hues")):
+                scale = 2.0
+            if tensor.requires_grad:
+                groups.append({"params": [tensor], "lr": lr * scale})
+        return torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        terms, alarms = self.scouted(batch)
+        facts = {name: x.cpu().numpy() for name, x in batch.items() if name != "views"}
+        rng = np.random.default_rng(facts["seed"])
+        near, false = _near_things(rng, facts), _false_alarms(alarms, facts)
+        scene, owner, windows = (np.concatenate(parts) for parts in zip(near, false, strict=True))
+
+        verifier, device = self.model.verifier, batch["frames"].device
+        crops = verifier.embed(cut(batch["frames"], scene, windows))
+        examples, notes = self.model.embed_examples(batch["examples"])
+        with torch.no_grad():
+            alike = crops.deep.flatten(1) @ examples.deep.flatten(1).T
+        rivals = _rivals(rng, alike.float().cpu().numpy(), owner, facts["kin"])
+        first = torch.arange(len(owner), device=device).repeat_interleave(rivals.shape[1])
+        second = torch.from_numpy(rivals.ravel()).to(device)
+        answers = verifier.compare(
+            Embedding(*(x.index_select(0, first) for x in crops)),
+            Embedding(*(x.index_select(0, second) for x in examples)),
+            notes.index_select(0, second),
+        )
+        truth = (torch.from_numpy(x).to(device) for x in _truth(scene, windows, rivals, facts))
+        return terms | verifier_loss(answers.float().unflatten(0, rivals.shape), *truth)
+
+
+def verifier_loss(answers: Tensor, overlap: Tensor, steps: Tensor) -> dict[str, Tensor]:
+    """`answers` [crops, rivals, 6], each pair's `overlap` with its thing, and the `steps` to it."""
+    logits, target = answers[..., 0], ((overlap - 0.33) / 0.3).clamp(0, 1)
+    match = F.binary_cross_entropy_with_logits(logits, target, reduction="none").sum(1).mean()
+    chances = F.pad(logits, [0, 1]).log_softmax(1)[:, :-1]
+    choice = -(chances * (overlap > 0.55)).sum() / len(logits)
+    near = overlap > 0.35
+    error = F.smooth_l1_loss(answers[..., 1:], steps, beta=0.01, reduction="none").sum(2)
+    pose = (error * near).sum() / near.sum().clamp(min=1)
+    return {"match": 2 * match, "choice": choice, "pose": 5 * pose}
+
+
+def cut(frames: Tensor, scene: np.ndarray, windows: poses.Poses) -> Tensor:
+    """[N, 3, CROP, CROP] in 0..1. Beyond its edge a scene repeats its last pixel."""
+    affine = np.concatenate([poses.axes(windows) * (CROP / WINDOW / 2), windows[:, None, :2]], 1)
+    theta = torch.from_numpy(affine).mT.to(frames.device) * (2 / frames.shape[1])
+    theta[..., 2] -= 1
+    with torch.autocast(frames.device.type, enabled=False):
+        grid = F.affine_grid(theta, [len(theta), 3, CROP, CROP], align_corners=False)
+        pixels = frames[torch.from_numpy(scene)].permute(0, 3, 1, 2).float()
+        crops = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False) / 255
+    return crops.contiguous(memory_format=torch.channels_last)
+
+
+Windows = tuple[np.ndarray, np.ndarray, poses.Poses]  # scene, query, window
+
+
+def _windows_of(things: poses.Poses, shapes: np.ndarray) -> poses.Poses:
+    windows = things.copy()
+    windows[..., 2:4] /= np.sqrt(shapes)
+    return windows
+
+
+def _near_things(rng: Rng, facts: dict[str, np.ndarray]) -> Windows:
+    """As the scout would place them, as a first look would, and a few that miss."""
+    chosen = rng.permutation(len(facts["poses"]))[: 2 * len(facts["shapes"])]
+    query, things = facts["query_of"][chosen], facts["poses"][chosen]
+    kind = rng.random(len(chosen))
+    rough, shapes = kind < 0.6, facts["shapes"][query]
+    scouted = things.copy()
+    scouted[:, 2:4] = shapes * np.sqrt(poses.area(things) / shapes.prod(1))[:, None]
+    scouted[:, 4] = facts["turns"][query] + rng.normal(0, 0.06, len(chosen))
+    windows = _windows_of(np.where(rough[:, None], scouted, things), shapes)
+    spread = np.select([kind < 0.15, rough], [2.8, 1.0], 0.45)[:, None]
+    noise = rng.normal(0, 1, (len(chosen), 5)) * spread
+    steps = noise * [0.06, 0.06, 0.03, 0.03, 0.05]
+    steps[:, 2:4] += rng.normal(0, 0.11, (len(chosen), 1)) * spread
+    return facts["scene_of"][chosen], query, poses.moved(windows, steps)
+
+
+def _false_alarms(alarms: list[Tensor], facts: dict[str, np.ndarray]) -> Windows:
+    """The scout's worst mistakes, at most one for each query and head."""
+    rows = []
+    for head, logits in enumerate(alarms):
+        best, at = (x.cpu().numpy() for x in logits.transpose(0, 1).flatten(1).max(1))
+        scene, row, column = np.unravel_index(at, logits[:, 0].shape)
+        centres = (np.stack([column, row], 1) + 0.5) * scout.STRIDES[head]
+        sizes = facts["sizes"][:, head, None] * np.sqrt(facts["shapes"])
+        query = np.arange(len(best))
+        rows.append(np.column_stack([best, scene, query, centres, sizes, facts["turns"]]))
+    table = np.concatenate(rows)
+    table = table[np.argsort(-table[:, 0])[: max(1, len(table) * 3 // 8)]]
+    return table[:, 1].astype(int), table[:, 2].astype(int), table[:, 3:].astype(np.float32)
+
+
+def _rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, kin: np.ndarray) -> np.ndarray:
+    """[crops, rivals]: each crop's own query, its kin, and then those that it most resembles."""
+    rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (kin[owner, None] == kin)
+    rank[np.arange(len(owner)), owner] = np.inf
+    return np.argsort(-rank, 1)[:, :_RIVALS].copy()
+
+
+def _truth(
+    scene: np.ndarray, windows: poses.Poses, rivals: np.ndarray, facts: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    wanted = _windows_of(facts["poses"], facts["shapes"][facts["query_of"]])
+    overlap = poses.overlap(windows[:, None], wanted)
+    overlap *= np.abs(poses.wrapped(windows[:, None, 4] - wanted[:, 4])) < 0.9
+    overlap *= scene[:, None] == facts["scene_of"]
+    own = overlap[:, None] * (rivals[..., None] == facts["query_of"])
+    return own.max(2), poses.steps_between(windows[:, None], wanted[own.argmax(2)])
+
+
+def _as_crowd(pairs: Pairs) -> Crowd:
+    """Labelled photos. Each query gets the template sizes nearest to its things."""
+    labels = list(dict.fromkeys(pairs.labels))
+    things = [
+        (n, labels.index(label), *box)
+        for n, scene in enumerate(pairs.scenes)
+        for label, box in zip(scene.labels, scene.boxes.reshape(-1, 4), strict=True)
+        if label in labels
+    ]
+    table = np.array(things, np.float32).reshape(-1, 6)
+    scene_of, query_of, found = *table[:, :2].astype(int).T, poses.from_boxes(table[:, 2:])
+    sizes = np.tile(EXTENTS[:, 1], (len(labels), 1))
+    for query, size in zip(query_of, found[:, 2:4].max(1), strict=True):
+        head, nearest = np.unravel_index(np.abs(np.log(EXTENTS / size)).argmin(), EXTENTS.shape)
+        sizes[query, head] = EXTENTS[head, nearest]
+    queries = [pairs.queries[pairs.labels.index(label)] for label in labels]
+    kin, turns = np.arange(len(labels)), np.zeros(len(labels), np.float32)
+    scenes = [scene.image for scene in pairs.scenes]
+    return Crowd(queries, kin, turns, sizes, scenes, scene_of, query_of, found)
