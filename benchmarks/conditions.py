@@ -10,6 +10,7 @@ from jnn_deploy import Detector
 from jnn_deploy.cli.common import Command
 from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.images import to_picture
+from jnn_deploy.video.overlay import draw_detections
 
 
 def covered(scene: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
@@ -49,7 +50,7 @@ def main(out: Path) -> None:
         for name, (picture, tile) in conditions(to_picture(setting.SAMPLES / "scene.png")).items():
             found = detector.detect(picture, query, tile=tile)
             scores = ", ".join(f"{score:.2f}" for score in found.confidence) or "nothing"
-            tiles.append((drawing.draw_detections(picture.copy(), found), f"{name}: {scores}"))
+            tiles.append((draw_detections(picture.copy(), found), f"{name}: {scores}"))
     drawing.save_picture(drawing.sheet([tiles[n : n + 4] for n in range(0, len(tiles), 4)]), out)
 
 

@@ -5,8 +5,9 @@ import weakref
 from typing import Any, TypeVar
 
 from jnn_deploy._support.files import PathLike
+from jnn_deploy.engines.base import Cache
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.contract import Cache, Engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.query import Query
 
@@ -57,11 +58,23 @@ class Runner:
     def __reduce__(self) -> Any:
         raise JnnError(f"a {type(self).__name__} cannot be sent to a process", "open one in it")
 
+    def _needs_finder(self, options: dict[str, object]) -> None:
+        for name, value in options.items():
+            if value and not self.manifest.finder:
+                raise JnnError(
+                    f"a {self.manifest.family} model cannot honour {name}",
+                    "use the shipped finder (leave out --engine), or leave that option out",
+                )
+
     def _caches(self, query: Query) -> list[Cache]:
         """One for each of its pictures, kept for as long as the query lives."""
         caches = self._encoded.get(query)
         if caches is None:
-            self.engine.check_room(len(query.pictures))
-            caches = [self.engine.encode(picture) for picture in query.pictures]
+            engine = self.engine
+            engine.check_room(query.examples)
+            self._needs_finder({"rotation": query.rotation, "unlike": query.unlike})
+            pictures = query.cutouts if self.manifest.finder else query.pictures
+            caches = [engine.encode(picture, query.rotation) for picture in pictures]
+            caches += [engine.encode(other, query.rotation, unlike=True) for other in query.unlike]
             self._encoded[query] = caches
         return caches

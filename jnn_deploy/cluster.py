@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache, files
 from jnn_deploy._support.progress import Progress, unwatched
 from jnn_deploy._support.telemetry import import_ray
 from jnn_deploy.bundle import is_bundle, open_bundle
@@ -116,9 +116,12 @@ def _run(ray: Any, job: _Job, todo: list[tuple[Reader, Path]], progress: Progres
     gpus = device.startswith("cuda") or (
         device == "auto" and ray.cluster_resources().get("GPU", 0) > 0
     )
-    # max_calls=0: Ray would otherwise end a GPU worker, and its detector, after every file.
+    # CUDA reads once which GPU a process may see, so a worker cannot be given another later.
     task = ray.remote(
-        num_cpus=job.engine.get("threads") or 1, num_gpus=int(gpus), max_retries=5, max_calls=0
+        num_cpus=job.engine.get("threads") or 1,
+        num_gpus=int(gpus),
+        max_retries=5,
+        max_calls=int(gpus),
     )(_search)
     shared, waiting, running, failed = [ray.put(job)], todo[::-1], dict[Any, Any](), []
     while waiting or running:
@@ -159,10 +162,12 @@ def _search(identity: str, shared: list[Any], path: str, name: str) -> bytes | J
         if identity not in _worker:
             _worker.clear()
             job = import_ray().get(shared[0])
-            folder = files.cache_path("cluster", identity)
+            folder = cache.path_for("cluster", identity)
             for file, content in job.model.items():
                 files.write_whole(folder / file, content)
             settings = {**job.engine, "threads": job.engine.get("threads") or 1}
+            if settings.get("device", "").startswith("cuda"):  # Ray shows it only its own
+                settings["device"] = "cuda"
             _worker[identity] = Detector(folder / job.entry, **settings), job
     except JnnError as error:
         raise _Unusable(str(error)) from error

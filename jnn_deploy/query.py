@@ -1,59 +1,86 @@
-"""What to look for: pictures, a name and a threshold. A query belongs to no model."""
+"""What to look for: pictures, a name and some settings. A query belongs to no model."""
 
+import hashlib
 import io
 import os
 import zipfile
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from jnn_deploy._support.files import PathLike
 from jnn_deploy.bundle import archive
+from jnn_deploy.bundle.manifest import MAX_EXAMPLES
+from jnn_deploy.engines.search import check_fraction
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import (
     Color,
     ImageLike,
     decode_image,
+    flatten,
     is_image,
     list_images,
+    to_artwork,
     to_picture,
 )
 from jnn_deploy.imaging.views import as_rect, clipped
 
-MAX_EXAMPLES = 1024  # in one call, over all its queries
 SUFFIX = ".jnnq"
+Images = ImageLike | Sequence[ImageLike]
+_LEAST_CONTRAST = 4  # grey levels between a picture's darkest and lightest pixel
 
 
 class _Index(archive.Header):
     name: str
     conf: float | None
     pictures: list[str]
+    masks: list[str | None] = []  # noqa: RUF012  (msgspec copies it)
+    unlike: list[str] = []  # noqa: RUF012
+    rotation: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
     name: str
-    pictures: tuple[Image.Image, ...]
+    pictures: tuple[Image.Image, ...]  # RGB, with any transparency filled in
     conf: float | None = None
+    rotation: float = 0.0  # degrees either way
+    unlike: tuple[Image.Image, ...] = ()  # what it must not be taken for
+    masks: tuple[Image.Image | None, ...] = ()  # if given, each picture's alpha
+    named: bool = field(default=True, repr=False)  # false if the name was made up for it
 
     def __post_init__(self) -> None:
         check_examples(len(self.pictures))
+        check_examples(self.examples)
         if self.conf is not None:
             check_fraction(self.conf, "conf")
+        if not (isinstance(self.rotation, Real) and 0 <= self.rotation <= 180):
+            raise JnnError(f"rotation must be 0 to 180 degrees, not {self.rotation!r}")
+        missing = (None,) * (len(self.pictures) - len(self.masks))
+        object.__setattr__(self, "masks", (*self.masks, *missing)[: len(self.pictures)])
+        for picture, mask in zip(self.pictures, self.masks, strict=True):
+            if mask and mask.size != picture.size:
+                raise JnnError(f"a mask of {mask.size} does not fit its picture of {picture.size}")
 
     @classmethod
     def of(
         cls,
-        images: "ImageLike | Sequence[ImageLike] | Query",
+        images: "Images | Query",
         name: str | None = None,
         conf: float | None = None,
         *,
         box: Sequence[float] | None = None,
         time: float | None = None,
         color: Color = "bgr",
+        rotation: float | None = None,
+        unlike: "Images | Query | None" = None,
     ) -> "Query":
         """From one picture or several, a folder of them, or a saved query.
 
@@ -61,15 +88,26 @@ class Query:
         """
         if isinstance(images, (str, os.PathLike)) and _is_saved(Path(images)):
             images = cls.load(images)
-        if isinstance(images, Query):
-            conf = images.conf if conf is None else conf
-            name = images.name if name is None else name
-            if (name, conf, box) == (images.name, images.conf, None):
-                return images
-            images = images.pictures
-        given: list[Any] = list(images) if isinstance(images, (list, tuple)) else [images]
-        if name is None:
-            name = _name(given[0]) if given else "query"
+        query = images if isinstance(images, Query) else cls._read(images, time, color)
+        changes: dict[str, Any] = {"conf": conf, "rotation": rotation}
+        changes |= {} if name is None else {"name": str(name), "named": True}
+        changes = {k: v for k, v in changes.items() if v is not None and v != getattr(query, k)}
+        if box is not None:
+            rects = [clipped(as_rect(box, "box"), *p.size, "box") for p in query.pictures]
+            for key in ("pictures", "masks"):
+                layers = zip(getattr(query, key), rects, strict=True)
+                changes[key] = tuple(layer and layer.crop(rect) for layer, rect in layers)
+        if isinstance(unlike, Query) or (unlike is not None and len(_as_list(unlike))):
+            changes["unlike"] = (*query.unlike, *cls.of(unlike, color=color).pictures)
+        query = replace(query, **changes) if changes else query
+        if box is not None or not isinstance(images, Query):
+            query._refuse_blanks()
+        return query
+
+    @classmethod
+    def _read(cls, images: Images, time: float | None, color: Color) -> "Query":
+        given = _as_list(images)
+        name = _name(given[0]) if given else "query"
         if len(given) == 1 and isinstance(given[0], (str, os.PathLike)) and os.path.isdir(given[0]):
             given = _pictures_in(Path(given[0]))
         check_examples(len(given))
@@ -77,23 +115,86 @@ class Query:
             from jnn_deploy.video.decoding import picture_at
 
             given = [picture_at(clip, time) for clip in given]
-        pictures = [to_picture(image, color) for image in given]
-        if box is not None:
-            pictures = [p.crop(clipped(as_rect(box, "box"), *p.size, "box")) for p in pictures]
-        return cls(str(name), tuple(pictures), conf)
+        artwork = [to_artwork(image, color) for image in given]
+        masks = tuple(each.getchannel("A") if each.mode == "RGBA" else None for each in artwork)
+        return cls(name, tuple(map(flatten, artwork)), masks=masks, named=False)
+
+    def _refuse_blanks(self) -> None:
+        for number, picture in enumerate(self.pictures):
+            if np.ptp(np.array(picture.getextrema()), axis=1).max() < _LEAST_CONTRAST:
+                which = f"picture {number + 1} of " * (len(self.pictures) > 1)
+                raise JnnError(
+                    f"{which}the query {self.name!r} is blank, being one colour or transparent",
+                    "give a picture that shows the thing, with its outline",
+                )
+
+    @property
+    def examples(self) -> int:
+        return len(self.pictures) + len(self.unlike)
+
+    @property
+    def cutouts(self) -> list[Image.Image]:
+        """Its pictures, as RGBA where they have a mask."""
+        return [
+            Image.merge("RGBA", [*picture.split(), mask]) if mask else picture
+            for picture, mask in zip(self.pictures, self.masks, strict=True)
+        ]
+
+    @cached_property
+    def digest(self) -> bytes:
+        """The same for queries that are the same."""
+        parts = hashlib.sha256(
+            repr((self.name, self.conf, self.rotation, len(self.unlike))).encode()
+        )
+        for picture in (*self.cutouts, *self.unlike):
+            parts.update(repr(picture.size).encode() + picture.tobytes())
+        return parts.digest()
+
+    def joined(self, other: "Query") -> "Query":
+        """With the other's pictures as further examples."""
+        return replace(
+            self,
+            pictures=self.pictures + other.pictures,
+            masks=self.masks + other.masks,
+            unlike=self.unlike + other.unlike,
+            rotation=max(self.rotation, other.rotation),
+        )
 
     def save(self, path: PathLike) -> None:
-        members = {f"{n}.png": archive.png(picture) for n, picture in enumerate(self.pictures)}
-        conf = None if self.conf is None else float(self.conf)
-        index = _Index(archive.FORMAT, "query", self.name, conf, list(members))
+        members: dict[str, bytes] = {}
+
+        def member(kind: str, number: int, picture: Image.Image) -> str:
+            members[name := f"{kind}{number}.png"] = archive.png(picture)
+            return name
+
+        index = _Index(
+            archive.FORMAT,
+            "query",
+            self.name,
+            None if self.conf is None else float(self.conf),
+            [member("", n, picture) for n, picture in enumerate(self.pictures)],
+            [member("mask", n, mask) if mask else None for n, mask in enumerate(self.masks)],
+            [member("unlike", n, picture) for n, picture in enumerate(self.unlike)],
+            float(self.rotation),
+        )
         archive.save(path, index, members.items())
 
     @classmethod
     def load(cls, path: PathLike) -> "Query":
         with archive.opened(path, "query", _Index) as (index, saved):
-            check_examples(len(index.pictures))
-            pictures = [decode_image(io.BytesIO(saved.read(n)), str(path)) for n in index.pictures]
-        return cls(index.name, tuple(to_picture(picture) for picture in pictures), index.conf)
+            check_examples(max(len(index.masks), len(index.pictures) + len(index.unlike)))
+
+            def picture(name: str) -> Image.Image:
+                return to_picture(decode_image(io.BytesIO(saved.read(name)), str(path)))
+
+            return cls(
+                index.name,
+                tuple(map(picture, index.pictures)),
+                index.conf,
+                index.rotation,
+                tuple(map(picture, index.unlike)),
+                tuple(picture(name).convert("L") if name else None for name in index.masks),
+            )
 
 
 def listed(queries: Any) -> tuple[Query, ...]:
@@ -104,6 +205,19 @@ def listed(queries: Any) -> tuple[Query, ...]:
                 f"expected a Query, got {type(query).__name__}", "pass it to encode() first"
             )
     return given
+
+
+def names_of(queries: Sequence[Query]) -> list[str]:
+    """Made-up names that clash get a number. Queries that were given one name keep it."""
+    taken, names = Counter(query.name for query in queries if query.named), []
+    for query in queries:
+        name, number = query.name, 1
+        while not query.named and taken[name]:
+            number += 1
+            name = f"{query.name} {number}"
+        taken[name] += 1
+        names.append(name)
+    return names
 
 
 def query_paths(folder: Path) -> list[Path]:
@@ -124,17 +238,14 @@ def check_examples(count: int) -> None:
         raise JnnError(f"give 1 to {MAX_EXAMPLES:,} example pictures at a time, not {count:,}")
 
 
-def check_fraction(value: Any, name: str) -> float:
-    try:
-        if 0 <= value <= 1:
-            return float(value)
-    except TypeError:
-        pass
-    raise JnnError(f"{name} must be a number from 0 to 1, not {value!r}")
+def _as_list(images: Any) -> list[Any]:
+    return list(images) if isinstance(images, (list, tuple)) else [images]
 
 
 def _is_saved(path: Path) -> bool:
-    return path.suffix == SUFFIX or (zipfile.is_zipfile(path) and not is_image(path))
+    return path.suffix == SUFFIX or (
+        path.is_file() and zipfile.is_zipfile(path) and not is_image(path)
+    )
 
 
 def _name(image: Any) -> str:

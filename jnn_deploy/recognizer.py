@@ -7,13 +7,15 @@ import numpy as np
 
 from jnn_deploy._runner import Runner
 from jnn_deploy._support.files import PathLike
-from jnn_deploy.engines.contract import Bound, Cache, Engine
+from jnn_deploy.engines.base import Cache
+from jnn_deploy.engines.contract import Bound, Engine
+from jnn_deploy.engines.search import check_fraction
 from jnn_deploy.errors import JnnError
 from jnn_deploy.gallery import Gallery
 from jnn_deploy.imaging.images import Color, ImageLike, to_picture
-from jnn_deploy.imaging.postprocess import Floats
 from jnn_deploy.imaging.preprocess import prepare
-from jnn_deploy.query import Query, check_fraction, listed
+from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.query import Query, listed
 
 Examples = Gallery | Query | Sequence[Query]
 

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-
 from jnn_deploy.errors import JnnError
 
 PathLike = str | os.PathLike[str]
@@ -118,15 +116,3 @@ def sha256(path: Path) -> str:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-def cache_path(kind: str, *identity: object) -> Path:
-    """Where the user's cache keeps the thing of this kind that `identity` describes."""
-    root = Path(os.environ.get("JNN_CACHE_DIR") or platformdirs.user_cache_dir("jnn-deploy"))
-    return root / kind / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-
-
-def keep_in_cache(path: Path, content: bytes) -> None:
-    """A cache that is read-only or full only costs time, so failing to fill it is no error."""
-    with suppress(JnnError):
-        write_whole(path, content)

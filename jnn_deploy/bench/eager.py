@@ -12,8 +12,8 @@ from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.engines.torch import DTYPES
 from jnn_deploy.imaging import postprocess
 from jnn_deploy.imaging.images import Pixels
-from jnn_deploy.imaging.postprocess import Floats, Rows
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
+from jnn_deploy.imaging.rows import Floats, Rows
 from jnn_deploy.imaging.views import plan_views
 from jnn_deploy.models.base import Model
 

@@ -20,8 +20,8 @@ from jnn_deploy.engines import info
 from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.gallery import Gallery
-from jnn_deploy.imaging.postprocess import Rows
 from jnn_deploy.imaging.preprocess import prepare
+from jnn_deploy.imaging.rows import Rows
 from jnn_deploy.query import Query, check_examples
 from jnn_deploy.recognizer import Recognizer
 

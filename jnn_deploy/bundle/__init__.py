@@ -21,6 +21,7 @@ SHIPPED = Path(__file__).parents[1] / "shipped" / "det.json"
 SHIPPED_WEIGHTS = SHIPPED.with_suffix(".safetensors")
 SUFFIXES = (".json", ".onnx", ".trt")
 _VARIANTS = (".fp16", ".int8")
+ROLE_TAILS = (".query", ".match", ".template", ".joint", ".crop", ".compare")
 _KIND = "a bundle made by jnn-export"
 
 
@@ -50,20 +51,20 @@ class Bundle:
             self.file(graph.weights)
         return self.file(graph.file)
 
-    def graph_bytes(self, role: str, precision: str) -> int:
-        graph = self.manifest.graph(role, precision)
-        return sum(self.file(name).stat().st_size for name in (graph.file, graph.weights) if name)
-
     def probe(self) -> Probe:
         if self.manifest.probe is None:
             raise JnnError(f"{self.path} lists no probe", "export it again")
         return Probe.load(self.file(self.manifest.probe))
 
+    def names(self, precision: str) -> list[str]:
+        """The files that the network is in."""
+        graphs = [self.manifest.graph(role, precision) for role in self.manifest.roles]
+        names = (name for graph in graphs for name in (graph.file, graph.weights) if name)
+        return list(dict.fromkeys(names))
+
     def identity(self, precision: str) -> tuple[str, ...]:
         """What the network is, for the keys of caches."""
-        graphs = [self.manifest.graph(role, precision) for role in self.manifest.roles]
-        names = [name for graph in graphs for name in (graph.file, graph.weights) if name]
-        return tuple(self.manifest.files.get(name, "") for name in names)
+        return tuple(self.manifest.files.get(name, "") for name in self.names(precision))
 
     def plans(self) -> list[Plan]:
         """Those whose files were copied along."""
@@ -122,6 +123,8 @@ def _seal(text: str | bytes) -> str:
     """From the JSON itself, so that fields which later releases add do not change it."""
     content = msgspec.json.decode(text)
     parts = [content.get(key) for key in ("task", "stride", "frame_input", "query_inputs")]
+    if finder := content.get("finder"):
+        parts += [finder.get(key) for key in ("strides", "side", "sizes", "crop", "window")]
     parts += [
         [key, g["file"], g["inputs"], g["outputs"]] for key, g in sorted(content["graphs"].items())
     ]
@@ -150,7 +153,7 @@ def check_destination(path: Path, force: bool) -> None:
         except JnnError as error:
             raise JnnError(f"{path} is no bundle to replace", "choose another --name") from error
     tails = (".onnx", ".trt", *(f"{variant}.onnx" for variant in _VARIANTS))
-    graphs = [role + tail for role in ("", ".query", ".match") for tail in tails]
+    graphs = [role + tail for role in ("", *ROLE_TAILS) for tail in tails]
     suffixes = (".json", ".probe.npz", *graphs)
     files.check_outputs([path.with_suffix(suffix) for suffix in suffixes], [], force)
 

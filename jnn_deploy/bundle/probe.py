@@ -8,8 +8,8 @@ from PIL import Image
 
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.imaging.images import Pixels
-from jnn_deploy.imaging.postprocess import Floats
 from jnn_deploy.imaging.preprocess import prepare
+from jnn_deploy.imaging.rows import Floats
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Probe:
     def tolerance(self, precision: str) -> float:
         """What rounding explains. More than this is a fault in FP32, and a warning below it."""
         scale = max(1.0, float(np.abs(self.expected).max()) / 10)
-        scale = scale if self.expected.ndim > 2 else 0.1  # logits, or probabilities
+        scale = 0.1 if self.expected.shape == (1, len(self.queries)) else scale  # probabilities
         return scale * {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5, "int8": 1.5}[precision]
 
     def save(self, path: Path) -> None:

@@ -34,12 +34,13 @@ def main(source: Path | None, queries: tuple[str, ...], **given: Any) -> None:
     from jnn_deploy.export.exporting import Export, export
 
     asked = [name for name in ("fp32", "fp16", "int8") if given.pop(name)]
-    if len(asked) > 1:
-        raise JnnError(f"--{asked[0]} and --{asked[1]} exclude each other", "give one")
-    if (given["calibration"] or queries) and asked != ["int8"]:
+    if len(asked) > 1 and "fp32" in asked:
+        raise JnnError(f"--fp32 and --{asked[1]} exclude each other", "give one")
+    if (given["calibration"] or queries) and "int8" not in asked:
         raise JnnError("--calib and --query are for INT8", "add --int8")
     pictures = [picture for query in read_queries(queries)[0] for picture in query.pictures]
-    given |= {"settings": common.take(given, common.SETTINGS), "precision": next(iter(asked), None)}
+    given |= {"settings": common.take(given, common.SETTINGS), "precision": [None, *asked][-1]}
+    given["also_fp16"] = len(asked) > 1
     bundle = export(source, Export(calibration_queries=pictures, **given), common.say)
     for name in (bundle.path.name, *bundle.manifest.files):
         print(bundle.path.with_name(name))

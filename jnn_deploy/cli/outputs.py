@@ -34,7 +34,7 @@ class Outputs:
                 if len(names) > 1 and not pattern.by_source:
                     raise JnnError(
                         f"{self.save} can hold one source",
-                        f"give a folder, or put {{source}} in it",
+                        "give a folder, or put {source} in it",
                     )
                 (growing if pattern.dated and not still else fresh).extend(map(pattern.path, names))
         if self.jsonl not in (None, STDOUT):

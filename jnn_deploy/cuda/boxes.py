@@ -2,47 +2,41 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.device import DeviceArray
+from jnn_deploy.cuda.rows import RowLists, Rule
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.postprocess import MAX_CANDIDATES
 from jnn_deploy.imaging.views import View
 
 _MAPPING = np.dtype([("mapping", "f4", (6, 2)), ("frame", "i4")])
-_BOX_BYTES, ROW_BYTES = 32, 24
-_BLOCK = (128, 1, 1)
 
 
-def upload_mappings(gpu: Device, stream: int, views: Sequence[View], stride: int) -> DeviceArray:
-    records = np.array([(view.mapping(stride), view.frame) for view in views], _MAPPING)
-    return DeviceArray.upload(gpu, stream, records)
+def upload_mappings(arena: Arena, views: Sequence[View], stride: int) -> DeviceArray:
+    return arena.upload(np.array([(view.mapping(stride), view.frame) for view in views], _MAPPING))
 
 
 class Boxes:
-    """Room for every cell to be a candidate, up to the limit that the CPU has too.
+    """Room for every cell to be a candidate, or else for the best, as on the CPU.
 
     Its kernels take a control block, which the caller fills and uploads for each run: the IoU
     limit, a threshold for each query, and a zeroed count for each segment.
     """
 
     def __init__(
-        self, gpu: Device, stream: int, frames: int, queries: int, exclusive: bool, cells: int
+        self, arena: Arena, frames: int, queries: int, exclusive: bool, cells: int
     ) -> None:
-        self._gpu, self._stream = gpu, stream
-        self._a_frame = 1 if exclusive else queries
-        self._segments, self._capacity = frames * self._a_frame, min(cells, MAX_CANDIDATES)
-        room = self._segments * self._capacity
-        self._boxes, self._spill = (DeviceArray.empty(gpu, (room, _BOX_BYTES), "u1") for _ in "ab")
-        self._kept = DeviceArray.empty(gpu, (self._segments,), "i4")
+        self._arena, self._frames, self._a_frame = arena, frames, 1 if exclusive else queries
+        self._most, self._crowded = min(cells, MAX_CANDIDATES), cells > MAX_CANDIDATES
+        segments = frames * self._a_frame
+        self._lists = RowLists(arena, segments, self._most * (1 + self._crowded))
         self.control = np.dtype(
-            [("iou", "f4"), ("conf", "f4", (queries,)), ("counts", "i4", (self._segments,))]
+            [("iou", "f4"), ("conf", "f4", (queries,)), ("counts", "i4", (segments,))]
         )
-        self._counts_at = 4 + 4 * queries
-        self.header_bytes, self.most_rows = 8 * frames, room
-        self._order = 0
+        self.most_rows, self._counts_at, self._order = segments * self._most, 4 + 4 * queries, 0
 
     def queue_decode(
         self,
@@ -50,32 +44,32 @@ class Boxes:
         anchors: DeviceArray,
         owners: DeviceArray,
         mappings: DeviceArray,
-        control: int,
+        control: DeviceArray,
     ) -> None:
-        views, examples, anchor_count, _, rows, columns = head.shape
-        first, self._order = self._order, self._order + math.prod(head.shape) // 5
-        if self._order > 1 << 32:
-            raise JnnError(
-                "that is over 2^32 cells in one call", "use fewer frames, tiles or queries"
-            )
-        arrays = [x.pointer for x in (head, anchors, owners, mappings)]
-        pointers = [*arrays, control + 4, self._boxes.pointer, control + self._counts_at]
-        sizes = [anchor_count, rows, columns, self._a_frame, self._capacity]
-        grid = (-(-anchor_count * rows * columns // _BLOCK[0]), examples, views)
-        self._launch("decode", grid, pointers, sizes, np.uint32(first))
-
-    def queue_select(self, control: int, results: int) -> None:
-        """After every head is decoded. `results` gets the header, then the rows."""
-        boxes, kept, counts = self._boxes.pointer, self._kept.pointer, control + self._counts_at
-        grid, self._order = (self._segments, 1, 1), 0
-        self._launch(
-            "suppress", grid, [boxes, self._spill.pointer, counts, kept, control], [self._capacity]
+        _, examples, anchor_count, _, rows, columns = head.shape
+        cells, lists, counts = (
+            math.prod(head.shape) // 5,
+            self._lists,
+            control.after(self._counts_at),
         )
-        pointers = [boxes, counts, kept, results, results + self.header_bytes]
-        self._launch("merge", grid, pointers, [self._a_frame, self._capacity])
+        order, self._order = self._order, self._order + cells
+        if self._order > 1 << 31:
+            raise JnnError(
+                "that is over 2^31 cells in one call", "use fewer frames, tiles or queries"
+            )
+        arrays = head, anchors, owners, mappings, control.after(4), lists.rows, counts
+        sizes = examples, anchor_count, rows, columns, self._a_frame, lists.capacity
+        step = self._most if self._crowded else cells  # no launch can overfill a list
+        for first in range(0, cells, step):
+            last = min(first + step, cells)
+            self._arena.for_each(
+                "decode", last - first, *arrays, *sizes, first, last, np.uint32(order)
+            )
+            if self._crowded:
+                lists.trim(counts, self._most)
 
-    def _launch(
-        self, kernel: str, grid: Any, pointers: list[int], sizes: list[int], *rest: Any
-    ) -> None:
-        args = [*map(np.uint64, pointers), *map(np.int32, sizes), *rest]
-        self._gpu.launch(self._stream, kernel, grid, _BLOCK, args)
+    def queue_select(self, control: DeviceArray, results: DeviceArray) -> None:
+        """After every head is decoded."""
+        counts, self._order = control.after(self._counts_at), 0
+        self._lists.suppress(counts, Rule.BOXES, control, self._most)
+        self._lists.merge(counts, results, self._frames)

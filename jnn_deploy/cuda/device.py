@@ -1,6 +1,7 @@
 """The one interface through which this package reaches a GPU. Tests put a host behind it."""
 
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 from jnn_deploy.errors import DeviceError, JnnError, install_hint
 
 Dim3 = tuple[int, int, int]
+
+
+class NoGpuError(JnnError):
+    """The machine has none, so that using the CPU needs no word."""
 
 
 class Device(Protocol):
@@ -26,6 +31,9 @@ class Device(Protocol):
 
     def allocate(self, size: int) -> tuple[int, Any]:
         """A pointer, and the object that keeps it valid."""
+
+    def ordinal_of(self, pointer: int) -> int | None:
+        """The GPU that owns this memory. None for managed or pinned memory, which all can read."""
 
     def pinned(self, size: int) -> NDArray[np.uint8]: ...
 
@@ -78,6 +86,10 @@ class DeviceArray:
         gpu.wait(gpu.record(stream))
         return array
 
+    def after(self, size: int) -> "DeviceArray":
+        """Its bytes, less the first `size`."""
+        return DeviceArray(self.pointer + size, (self.nbytes - size,), np.dtype("u1"), self.owner)
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
@@ -93,7 +105,7 @@ def open_gpu(ordinal: int | None = None) -> Device:
     try:
         from jnn_deploy.cuda.driver import CudaDevice
     except ImportError as error:
-        raise JnnError(
+        raise (JnnError if shutil.which("nvidia-smi") else NoGpuError)(
             "NVIDIA's CUDA bindings are not installed", f"{install_hint('cu13')}, or with [cu12]"
         ) from error
     return CudaDevice(ordinal)

@@ -11,8 +11,10 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from jnn_deploy.cuda.compiler import compile_kernels
-from jnn_deploy.cuda.device import Dim3
-from jnn_deploy.errors import DeviceError, JnnError, first_line
+from jnn_deploy.cuda.device import Dim3, NoGpuError
+from jnn_deploy.errors import DeviceError, JnnError, install_hint
+
+_DEVICE_MEMORY = 2  # CU_MEMORYTYPE_DEVICE
 
 
 def _call(function: Any, *args: Any) -> Any:
@@ -42,17 +44,25 @@ class _Owned:
         weakref.finalize(self, _release, context, free, handle).atexit = False
 
 
+def _start_driver() -> None:
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise NoGpuError("no NVIDIA GPU was found (no driver)") from error
+    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise NoGpuError(f"no NVIDIA GPU was found ({status.name})")
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise JnnError(f"the NVIDIA driver did not start ({status.name})", "check nvidia-smi")
+    # Newer bindings call functions that an older driver lacks, and fail in odd ways.
+    found, needed = _call(driver.cuDriverGetVersion) // 1000, driver.CUDA_VERSION // 1000
+    if found < needed:
+        fix = install_hint("cu12") if found == 12 else "update the driver"
+        raise JnnError(f"the driver is for CUDA {found} and the bindings for CUDA {needed}", fix)
+
+
 class CudaDevice:
     def __init__(self, ordinal: int | None) -> None:
-        try:
-            _call(driver.cuInit, 0)
-        except (RuntimeError, DeviceError) as error:
-            cause = (
-                first_line(error).partition(":")[0]
-                if isinstance(error, DeviceError)
-                else "no driver"
-            )
-            raise JnnError(f"no NVIDIA GPU was found ({cause})") from error
+        _start_driver()
         count = _call(driver.cuDeviceGetCount)
         # A PyCUDA program's memory lives in a context of its own, so the current one comes first.
         self._context = _call(driver.cuCtxGetCurrent)
@@ -83,6 +93,16 @@ class CudaDevice:
     def allocate(self, size: int) -> tuple[int, Any]:
         pointer = _call(driver.cuMemAlloc, size)
         return int(pointer), _Owned(self._context, driver.cuMemFree, pointer)
+
+    def ordinal_of(self, pointer: int) -> int | None:
+        asked = driver.CUpointer_attribute
+        status, kind = driver.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer)
+        if status != driver.CUresult.CUDA_SUCCESS or kind != _DEVICE_MEMORY:
+            return None
+        if _call(driver.cuPointerGetAttribute, asked.CU_POINTER_ATTRIBUTE_IS_MANAGED, pointer):
+            return None
+        owner = asked.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(_call(driver.cuPointerGetAttribute, owner, pointer))
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         pointer = _call(driver.cuMemHostAlloc, size, 0)

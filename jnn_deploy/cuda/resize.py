@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.imaging.frames import GpuFrame
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.imaging.views import View
 
 SOURCE = np.dtype([("planes", "u8", 2), ("strides", "i8", 4), ("yuv", "f4", 6)])
-_BLOCK = (32, 8, 1)
 _LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and blue
 
 
@@ -54,8 +54,8 @@ def filter_table(source: int, target: int, kind: str) -> NDArray[np.int32]:
 class Resize:
     """From frames to the network's input, for a group of views that share its size."""
 
-    def __init__(self, gpu: Device, stream: int, views: Sequence[View], spec: ImageInput) -> None:
-        self._gpu, self._stream, self._fill = gpu, stream, spec.fill
+    def __init__(self, arena: Arena, views: Sequence[View], spec: ImageInput) -> None:
+        self._arena, self._fill = arena, spec.fill
         (self._width, self._height), self._count = views[0].at.size, len(views)
         self._rows = max(view.crop[3] - view.crop[1] for view in views)
         self.input_shape = (len(views), self._height, self._width, 3)
@@ -75,17 +75,13 @@ class Resize:
             (left, top, right, bottom), at = view.crop, view.at
             across, down = table(right - left, at.width), table(bottom - top, at.height)
             records.append((view.frame, left, top, bottom - top, *at[1:], *across, *down))
-        self._views = DeviceArray.upload(gpu, stream, np.array(records, np.int32))
-        self._tables = DeviceArray.upload(gpu, stream, np.concatenate(tables))
+        self._views = arena.upload(np.array(records, np.int32))
+        self._tables = arena.upload(np.concatenate(tables))
 
-    def queue(self, sources: int, scratch: int, target: int) -> None:
-        """The arguments are pointers: to a `SOURCE` for each frame, and to two buffers."""
-        shared = [np.uint64(p) for p in (self._views.pointer, self._tables.pointer, scratch)]
-        width, height, rows = (np.int32(n) for n in (self._width, self._height, self._rows))
-        across = [np.uint64(sources), *shared, width, rows]
-        down = [*shared, np.uint64(target), width, height, rows, np.int32(self._fill)]
-        self._gpu.launch(self._stream, "resize_rows", self._grid(self._rows), _BLOCK, across)
-        self._gpu.launch(self._stream, "resize_columns", self._grid(self._height), _BLOCK, down)
-
-    def _grid(self, rows: int) -> tuple[int, int, int]:
-        return -(-self._width // _BLOCK[0]), min(65535, -(-rows // _BLOCK[1])), self._count
+    def queue(self, sources: DeviceArray, scratch: DeviceArray, target: DeviceArray) -> None:
+        """`sources` has a `SOURCE` for each frame."""
+        shared = self._views, self._tables, scratch
+        width, height, rows, count = self._width, self._height, self._rows, self._count
+        self._arena.for_pixels("resize_rows", (width, rows, count), sources, *shared, width, rows)
+        down = *shared, target, width, height, rows, self._fill
+        self._arena.for_pixels("resize_columns", (width, height, count), *down)

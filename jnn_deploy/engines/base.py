@@ -3,11 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from numpy.typing import NDArray
+
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.cuda.device import Device, DeviceArray
-from jnn_deploy.imaging.postprocess import Floats
+from jnn_deploy.imaging.rows import Floats
 
+Resident = NDArray[Any] | DeviceArray  # an array where the engine runs
+Cache = dict[str, Floats]  # one example picture's tensors
+Run = Callable[[str, Mapping[str, Resident]], dict[str, Floats]]  # `Engine.run`
 Work = Callable[[], None]
 Launcher = Callable[[Mapping[str, DeviceArray]], None]
 
@@ -19,9 +24,17 @@ class Backend:
     version: str
     note = ""  # what sets this apart from the back end's plain form
 
+    @property
+    def where(self) -> str:
+        raise NotImplementedError
+
 
 class CpuBackend(Backend):
     threads: int
+
+    @property
+    def where(self) -> str:
+        return f"{self.threads} threads"
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
@@ -39,10 +52,18 @@ class GpuBackend(Backend):
     gpu: Device
     stream: int
     max_batch = 32
+    captures = True  # until a capture fails
     max_queries: int
 
+    @property
+    def where(self) -> str:
+        return self.gpu.name
+
     def launcher(self, role: str) -> Launcher:
-        """A function that queues the graph, given each of its inputs and outputs by name."""
+        """A function that queues the graph, given each of its inputs and outputs by name.
+
+        It is always given the same buffers, so it may prepare for their shapes.
+        """
         raise NotImplementedError
 
     def capture(self, work: Work) -> Work:

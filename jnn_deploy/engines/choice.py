@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache, files
 from jnn_deploy._support.files import PathLike
 from jnn_deploy._support.machine import default_threads
 from jnn_deploy.bundle import Bundle, is_bundle, manifest_path, open_bundle
-from jnn_deploy.cuda.device import Device, open_gpu
+from jnn_deploy.cuda.device import Device, NoGpuError, open_gpu
 from jnn_deploy.engines import BACKENDS, PRECISIONS, backend_class, race
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.errors import DeviceError, JnnError, require
 
 log = logging.getLogger("jnn_deploy")
@@ -42,7 +43,9 @@ def open_engine(
         engine = _on_gpu(names, bundle, model, precision, gpu, pinned)
     if engine is None and model:
         exact = "fp32" if precision == "auto" else precision
-        engine = Engine(backend_class("torch", False)(model, exact, threads or default_threads()))
+        engine = CpuEngine(
+            backend_class("torch", False)(model, exact, threads or default_threads())
+        )
     if engine is None:
         assert bundle
         engine = race.fastest(bundle, names, precision, threads or default_threads())
@@ -125,6 +128,8 @@ def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
             ) from error
         if device != "auto":
             raise JnnError(f"{error}. For the CPU, use --device cpu") from error
+        if not isinstance(error, NoGpuError):
+            log.warning("The GPU is not used, because %s", error)
         return None
 
 
@@ -160,8 +165,8 @@ def _on_gpu(
 
 
 def _check_on_first_meeting(engine: Engine, bundle: Bundle) -> None:
-    passed = files.cache_path("probed", bundle.manifest.files, str(engine))
-    if passed.exists():
+    passed = cache.path_for("probed", bundle.manifest.files, str(engine))
+    if cache.read(passed):
         return
     probe = bundle.probe()
     error, limit = engine.probe_error(probe), probe.tolerance(engine.precision)
@@ -171,4 +176,4 @@ def _check_on_first_meeting(engine: Engine, bundle: Bundle) -> None:
         raise JnnError(f"{report}", "use another --backend or --precision")
     if error > limit:
         log.warning("%s", report)
-    files.keep_in_cache(passed, str(error).encode())
+    cache.keep(passed, str(error).encode())

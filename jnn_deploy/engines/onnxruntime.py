@@ -1,18 +1,21 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
+import io
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy._support import files
+import numpy as np
+
+from jnn_deploy._support import cache, files
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy._support.telemetry import import_onnxruntime
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line, install_hint
-from jnn_deploy.imaging.postprocess import Floats
+from jnn_deploy.imaging.rows import Floats
 
 _CUDA = "CUDAExecutionProvider"
 _WINOGRAD_VERSION = 2  # raise it with any change to the rewrite, to retire cached graphs
@@ -40,9 +43,9 @@ class OnnxRuntime(CpuBackend):
 
     def _open(self, role: str) -> Any:
         path = self._bundle.graph_file(role, self.precision)
-        if role != "query" and self._winograd:
+        if role in self.manifest.heavy_roles and self._winograd:
             return self._open_winograd(role)
-        if role != "query" and self.precision == "int8":
+        if role in self.manifest.heavy_roles and self.precision == "int8":
             from jnn_deploy.optimize import graph, int8
 
             return self._session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
@@ -51,15 +54,19 @@ class OnnxRuntime(CpuBackend):
     def _open_winograd(self, role: str) -> Any:
         """Cached as ONNX Runtime has optimised it, which loads three times as fast."""
         made_for = (self._bundle.identity("fp32"), role, self.version, cpu_name(), cpu_features())
-        path = files.cache_path("winograd", _WINOGRAD_VERSION, *made_for)
+        path = cache.path_for("winograd", _WINOGRAD_VERSION, *made_for)
         optimised, as_it_is = path.with_suffix(".onnx"), self._ort.GraphOptimizationLevel(0)
-        with suppress(Exception):  # it is not there yet, or is damaged
+        weights = path.with_suffix(".weights")
+        if cache.is_sound(optimised, weights):
             return self._session(optimised, graph_optimization_level=as_it_is)
         from jnn_deploy.optimize.winograd import write_winograd
 
         write_winograd(self._bundle, role, path)
-        with suppress(Exception), files.replacing(optimised) as scratch:  # the disk may be full
-            return self._session(path, optimized_model_filepath=str(scratch))
+        with suppress(Exception):  # the disk may be full
+            with files.replacing(optimised) as scratch:
+                session = self._session(path, optimized_model_filepath=str(scratch))
+            cache.seal(optimised, weights)
+            return session
         return self._session(path)
 
     def _session(self, graph: Path | bytes, **settings: Any) -> Any:
@@ -86,15 +93,22 @@ class OnnxRuntimeCuda(GpuBackend):
             self._ort.__version__,
         )
         self.gpu, self.stream, self.max_queries = gpu, gpu.stream(), self.manifest.queries_a_run
-        with suppress(AttributeError):  # before 1.21 it finds only the system's libraries
+        # Before 1.21 it finds only the system's libraries. It reports on stdout, where results go.
+        with suppress(AttributeError), redirect_stdout(io.StringIO()):
             self._ort.preload_dlls()
-        roles = self.manifest.roles
-        self._sessions = {role: self._open(bundle.graph_file(role, precision)) for role in roles}
+        from jnn_deploy.optimize import graph
+
+        self._graphs = {
+            role: graph.load(bundle.graph_file(role, precision)).SerializeToString()
+            for role in self.manifest.roles
+        }
         self._queue_only = self._ort.RunOptions()
         self._queue_only.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._try_a_convolution()
 
     def launcher(self, role: str) -> Launcher:
-        session, graph = self._sessions[role], self.manifest.graphs[role]
+        """Each has a session of its own, since one plans again at every change of shape."""
+        session, graph = self._open(role), self.manifest.graphs[role]
         binding = session.io_binding()
 
         def launch(arrays: Mapping[str, DeviceArray]) -> None:
@@ -105,7 +119,7 @@ class OnnxRuntimeCuda(GpuBackend):
                     bind(tensor.name, "cuda", self.gpu.ordinal, x.dtype.type, x.shape, x.pointer)
             try:
                 session.run_with_iobinding(binding, self._queue_only)
-            except RuntimeError as error:
+            except Exception as error:  # its errors share no base class
                 raise DeviceError(f"ONNX Runtime failed on the GPU: {first_line(error)}") from error
 
         return launch
@@ -113,22 +127,38 @@ class OnnxRuntimeCuda(GpuBackend):
     def capture(self, work: Work) -> Work:
         return work  # it allocates, and computes shapes on the host, while it runs
 
-    def _open(self, path: Path) -> Any:
+    def _try_a_convolution(self) -> None:
+        """cuDNN is loaded at the first run. Missing then, it could no longer be passed over."""
+        sizes = self.manifest.usual_sizes("query")
+        inputs = self.manifest.graphs["query"].inputs
+        session = self._open("query")
+        try:
+            session.run(None, {t.name: np.zeros(t.sized(sizes), t.dtype) for t in inputs})
+        except Exception as error:
+            raise _no_cuda(first_line(error)) from error
+
+    def _open(self, role: str) -> Any:
         settings = {
             "device_id": self.gpu.ordinal,
             "user_compute_stream": str(self.stream),
             "use_tf32": 0,
             "prefer_nhwc": int(self.precision == "fp16"),
         }
-        session = None
-        if _CUDA in self._ort.get_available_providers():
-            with suppress(RuntimeError):
-                session = self._ort.InferenceSession(
-                    path, _options(self._ort), [(_CUDA, settings)], enable_fallback=0
-                )
-        if session is None or session.get_providers()[0] != _CUDA:  # it takes the CPU unasked
-            raise JnnError("ONNX Runtime could not start CUDA", f"{install_hint('ort-cuda')}")
+        if _CUDA not in self._ort.get_available_providers():
+            raise _no_cuda("this build has no CUDA provider")
+        try:
+            session = self._ort.InferenceSession(
+                self._graphs[role], _options(self._ort), [(_CUDA, settings)], enable_fallback=0
+            )
+        except Exception as error:
+            raise _no_cuda(first_line(error)) from error
+        if session.get_providers()[0] != _CUDA:  # it logs the reason, and takes the CPU unasked
+            raise _no_cuda("its own message above names the missing library")
         return session
+
+
+def _no_cuda(reason: str) -> JnnError:
+    return JnnError(f"ONNX Runtime could not start CUDA ({reason})", install_hint("ort-cuda"))
 
 
 def _options(ort: Any) -> Any:

@@ -1,23 +1,29 @@
 """OpenVINO on the CPU: the fast back end for BF16 and INT8."""
 
+import shutil
+import tempfile
+import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines.base import CpuBackend
 from jnn_deploy.errors import JnnError
-from jnn_deploy.imaging.postprocess import Floats
+from jnn_deploy.imaging.rows import Floats
 
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
 
 
 class OpenVino(CpuBackend):
-    """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets."""
+    """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets.
+
+    The finder's shapes follow the frame and what is in it, so its graphs are compiled once, open.
+    """
 
     name = "openvino"
 
@@ -29,8 +35,13 @@ class OpenVino(CpuBackend):
         if precision == "int8":  # for the layers that are not quantised
             self._floats = "bf16" if "bf16" in precisions() else "fp32"
         self._compiled: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
-        for role in self.manifest.roles:
-            bundle.graph_file(role, precision)
+        # Compiling comes later, when the bundle may have been replaced: keep nameless copies.
+        self._copies: dict[str, IO[bytes]] = {}
+        for name in bundle.names(precision):
+            copy = self._copies[name] = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, copy.close)
+            with bundle.file(name).open("rb") as source:
+                shutil.copyfileobj(source, copy)
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
@@ -39,39 +50,52 @@ class OpenVino(CpuBackend):
         return [{}]
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
-        key = role, tuple(x.shape for x in feeds.values())
-        if key not in self._compiled:
-            size = self._bundle.graph_bytes(role, self.precision)
-            kept = self._compiled
-            while len(kept) > 3 and size + sum(n for _, n in kept.values()) > _KEPT_BYTES:
+        shapes = {} if self.manifest.finder else {name: list(x.shape) for name, x in feeds.items()}
+        key, kept = (role, repr(shapes)), self._compiled
+        if key not in kept:
+            size = self._copies[self.manifest.graph(role, self.precision).file].seek(0, 2)
+            while (
+                shapes and len(kept) > 3 and size + sum(n for _, n in kept.values()) > _KEPT_BYTES
+            ):
                 kept.popitem(last=False)
-            kept[key] = self._compile(role, feeds).create_infer_request(), size
-        self._compiled.move_to_end(key)
-        return list(self._compiled[key][0].infer(dict(feeds), share_inputs=True).to_tuple())
+            kept[key] = self._compile(role, shapes).create_infer_request(), size
+        kept.move_to_end(key)
+        return list(kept[key][0].infer(dict(feeds), share_inputs=True).to_tuple())
 
-    def _compile(self, role: str, feeds: Mapping[str, Any]) -> Any:
+    def _compile(self, role: str, shapes: dict[str, list[int]]) -> Any:
+        floats = self._floats if role in self.manifest.heavy_roles else "fp32"
         config = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32"
-            if role == "query"
-            else self._floats.replace("fp", "f"),
+            "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
             "INFERENCE_NUM_THREADS": self.threads,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
-        shapes = {name: list(x.shape) for name, x in feeds.items()}
         network = self._bundle.identity(self.precision), role, shapes
-        path = files.cache_path(
-            "openvino", self.version, cpu_name(), cpu_features(), network, config
-        )
-        with suppress(OSError, RuntimeError):
-            return self._core.import_model(path.read_bytes(), "CPU", config)
-        model = self._core.read_model(self._bundle.graph_file(role, self.precision))
-        model.reshape(shapes)
+        path = cache.path_for("openvino", self.version, cpu_name(), cpu_features(), network, config)
+        if content := cache.read(path):
+            with suppress(RuntimeError):
+                return self._core.import_model(content, "CPU", config)
+        model = self._core.read_model(self._graph(role))
+        if shapes:
+            model.reshape(shapes)
         compiled = self._core.compile_model(model, "CPU", config)
-        files.keep_in_cache(path, compiled.export_model().getbuffer())
+        cache.keep(path, compiled.export_model().getbuffer())
         return compiled
+
+    def _graph(self, role: str) -> bytes:
+        described = self.manifest.graph(role, self.precision)
+        content = self._content(described.file)
+        if not described.weights:
+            return content
+        from jnn_deploy.optimize import graph
+
+        return graph.parse(content, self._content).SerializeToString()
+
+    def _content(self, name: str) -> bytes:
+        self._copies[name].seek(0)
+        return self._copies[name].read()
 
 
 def precisions() -> list[str]:

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines import BACKENDS, backend_class
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging.preprocess import prepare
 
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
@@ -36,16 +39,16 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
     )
     installed = [(name, _installation(BACKENDS[name].package)) for name in names]
     networks = [bundle.identity(each) for each in wanted]
-    memo = files.cache_path(
+    memo = cache.path_for(
         "choice", networks, wanted, threads, installed, cpu_name(), cpu_features()
     )
 
     def start(entrant: Entrant) -> Engine:
         name, chosen, form = entrant
-        return Engine(backend_class(name, on_gpu=False)(bundle, chosen, threads, **form))
+        return CpuEngine(backend_class(name, on_gpu=False)(bundle, chosen, threads, **form))
 
     with suppress(OSError, ValueError, JnnError):
-        remembered = json.loads(memo.read_bytes())
+        remembered = json.loads(cache.read(memo) or b"")
         for role in bundle.manifest.roles:
             bundle.graph_file(role, remembered[1])
         return start(remembered)
@@ -53,7 +56,7 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
     if len(entrants) > 1:
         log.info("Timing %d ways to run this model here. This happens once.", len(entrants))
         entrants = [_winner(entrants, start)]
-    files.keep_in_cache(memo, json.dumps(entrants[0]).encode())
+    cache.keep(memo, json.dumps(entrants[0]).encode())
     return start(entrants[0])
 
 
@@ -104,12 +107,11 @@ def _seconds(engine: Engine) -> float:
     """The best of several runs on one frame, with a usual number of queries or a small gallery."""
     manifest = engine.manifest
     width, height = manifest.frame_input.typical_size
-    sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
-    shape = manifest.graphs["frame"].inputs[0].sized(sizes)
-    frames = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    cache = {t.name: np.ones(t.sized(sizes), t.dtype) for t in manifest.graphs["query"].outputs}
+    noise = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    encoded = engine.encode(Image.fromarray(noise))
+    frames = prepare(noise, manifest.frame_input)[None]
     few = _FEW if manifest.cache_bytes < _LIGHT_QUERY else 1
-    bound = engine.bind([[cache] * (few if manifest.task == "detector" else 20)])
+    bound = engine.bind([[encoded] * (few if manifest.task == "detector" else 20)])
     times: list[float] = []
     while len(times) < 4 or (sum(times[1:]) < 0.6 and len(times) < 20):
         start = time.perf_counter()

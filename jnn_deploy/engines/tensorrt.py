@@ -2,14 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache
 from jnn_deploy.bundle import SHIPPED, Bundle
 from jnn_deploy.bundle.manifest import Plan
 from jnn_deploy.cuda.device import Device, DeviceArray
-from jnn_deploy.engines.base import GpuBackend, Launcher, Work
+from jnn_deploy.engines.base import GpuBackend, Launcher
 from jnn_deploy.errors import DeviceError, JnnError
 from jnn_deploy.optimize.tensorrt import RTX, RUNTIMES, TensorRt
 
@@ -37,43 +36,47 @@ class TensorRtBackend(GpuBackend):
                     f"run {_build_command(bundle, precision)}",
                 )
             self._engines[role] = engine
-            self._configs[role] = self._config(engine, bundle.manifest.files[plan.file])
-        # One stream runs them all in turn, so every context can share one workspace.
-        most = max(engine.device_memory_size_v2 for engine in self._engines.values())
-        self._workspace = DeviceArray.empty(gpu, (max(1, most),), "uint8")
-        self._capturable = True
+            self._configs[role] = self._config(role, engine, bundle.manifest.files[plan.file])
+        self._workspace = DeviceArray.empty(gpu, (256,), "uint8")
 
     def launcher(self, role: str) -> Launcher:
         """Each has a context of its own: a captured graph forbids changes to its context."""
         context = self._engines[role].create_execution_context(self._configs[role])
         if context is None:
             raise DeviceError(self._trt.failure("TensorRT could not prepare the engine"))
-        context.set_device_memory(self._workspace.pointer, self._workspace.nbytes)
-        graph = self.manifest.graphs[role]
-        inputs = [tensor.name for tensor in graph.inputs]
-        names = [*inputs, *(tensor.name for tensor in graph.outputs)]
-        given: dict[str, Any] = {}
+        workspace: list[DeviceArray] = []
 
         def launch(arrays: Mapping[str, DeviceArray]) -> None:
-            now = {name: (arrays[name].shape, arrays[name].pointer) for name in names}
-            accepted, changed = True, now != given
-            if changed:
-                accepted &= all(context.set_input_shape(n, arrays[n].shape) for n in inputs)
-                accepted &= all(context.set_tensor_address(n, arrays[n].pointer) for n in names)
-                given.update(now)
-            if not (accepted and context.execute_async_v3(self.stream)):
+            first = not workspace
+            if first:
+                workspace.append(self._prepare(context, role, arrays))
+            if not context.execute_async_v3(self.stream):
                 raise DeviceError(self._trt.failure("TensorRT failed on the GPU"))
-            if changed and self._trt.runtime == RTX:
-                self._capturable &= context.is_stream_capturable(self.stream)
+            if first and self._trt.runtime == RTX:  # it has just compiled kernels for this shape
+                self.captures &= context.is_stream_capturable(self.stream)
+                path, kept = self._jit_files[role]
+                cache.keep(path, bytes(kept.serialize()))
 
         return launch
 
-    def capture(self, work: Work) -> Work:
-        for path, cache in self._jit_files.items():
-            files.keep_in_cache(path, bytes(cache.serialize()))
-        return super().capture(work) if self._capturable else work
+    def _prepare(self, context: Any, role: str, arrays: Mapping[str, DeviceArray]) -> DeviceArray:
+        """Gives its workspace: what these shapes need, and not the profile's largest.
 
-    def _config(self, engine: Any, plan_hash: str) -> Any:
+        One stream runs all contexts in turn, so they share one until a larger is needed.
+        """
+        inputs = [tensor.name for tensor in self.manifest.graphs[role].inputs]
+        accepted = all(context.set_input_shape(name, arrays[name].shape) for name in inputs)
+        if not (
+            accepted and all(context.set_tensor_address(n, x.pointer) for n, x in arrays.items())
+        ):
+            raise DeviceError(self._trt.failure("TensorRT refused the shapes"))
+        needed = context.update_device_memory_size_for_shapes()
+        if needed > self._workspace.nbytes:
+            self._workspace = DeviceArray.empty(self.gpu, (needed,), "uint8")
+        context.set_device_memory(self._workspace.pointer, self._workspace.nbytes)
+        return self._workspace
+
+    def _config(self, role: str, engine: Any, plan_hash: str) -> Any:
         """What a context is made from. TensorRT-RTX compiles kernels then, and can keep them."""
         api = self._trt.api
         shared_workspace = api.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -84,11 +87,12 @@ class TensorRtBackend(GpuBackend):
         # Left lazy, a capture would freeze the slow kernels that stand in while it compiles.
         strategy = api.DynamicShapesKernelSpecializationStrategy.EAGER
         config.dynamic_shapes_kernel_specialization_strategy = strategy
-        path = files.cache_path("tensorrt-rtx", plan_hash, self.gpu.name)
-        self._jit_files[path] = cache = config.create_runtime_cache()
-        with suppress(OSError):
-            cache.deserialize(path.read_bytes())
-        config.set_runtime_cache(cache)
+        path = cache.path_for("tensorrt-rtx", plan_hash, self.gpu.name)
+        kept = config.create_runtime_cache()
+        self._jit_files[role] = path, kept
+        if content := cache.read(path):
+            kept.deserialize(content)
+        config.set_runtime_cache(kept)
         return config
 
 

@@ -1,42 +1,48 @@
 """The split model in PyTorch, on the CPU and on CUDA. It runs a checkpoint with no export."""
 
 import copy
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import Backend, CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line
-from jnn_deploy.imaging.postprocess import Floats
-from jnn_deploy.models.base import Model
+from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.models.base import Model, Stages
 from jnn_deploy.models.graphs import GraphModule, describe_graphs
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_MOST_UNUSED = 8
 
 
 class _Torch(Backend):
     name = "torch"
 
-    def _load(self, model: Model, precision: str, device: torch.device) -> None:
+    def _load(self, model: Model, precision: str, device: torch.device, split: bool = True) -> None:
+        """Without `split`, the finder runs as it was trained."""
         if precision not in DTYPES:
             raise JnnError(
                 f"torch does not run {precision}", f"export with --{precision} and run that"
             )
-        stages = model.split()
+        stages = model.split() if split else copy.deepcopy(cast(Stages, model))
         self.manifest = describe_graphs(model, stages, "model")
         self.precision, self.version = precision, torch.__version__
         exact = stages.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         reduced = exact if precision == "fp32" else copy.deepcopy(exact).to(DTYPES[precision])
         self._graphs = {
-            role: GraphModule(exact if role == "query" else reduced, role, self.manifest)
+            role: GraphModule(
+                reduced if role in self.manifest.heavy_roles else exact, role, self.manifest
+            )
             for role in self.manifest.roles
         }
 
     def _call(self, role: str, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        dtype = DTYPES[self.precision]
+        dtype = DTYPES[self.precision if role in self.manifest.heavy_roles else "fp32"]
         with torch.inference_mode():
             return self._graphs[role](
                 *(x.to(dtype) if x.is_floating_point() else x for x in inputs)
@@ -44,9 +50,9 @@ class _Torch(Backend):
 
 
 class Torch(_Torch, CpuBackend):
-    def __init__(self, model: Model, precision: str, threads: int) -> None:
+    def __init__(self, model: Model, precision: str, threads: int, split: bool = True) -> None:
         self.threads = threads
-        self._load(model, precision, torch.device("cpu"))
+        self._load(model, precision, torch.device("cpu"), split)
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
         inputs = [torch.from_numpy(x if x.flags.writeable else x.copy()) for x in feeds.values()]
@@ -55,23 +61,25 @@ class Torch(_Torch, CpuBackend):
 
 
 class TorchCuda(_Torch, GpuBackend):
-    def __init__(self, model: Model, precision: str, gpu: Device) -> None:
+    def __init__(self, model: Model, precision: str, gpu: Device, split: bool = True) -> None:
         if not torch.cuda.is_available():
             raise JnnError("this torch has no CUDA", "install its CUDA build, or use --device cpu")
         self._device = torch.device("cuda", gpu.ordinal)
-        self._load(model, precision, self._device)
+        self._load(model, precision, self._device, split)
         # One of torch's own streams, so that its allocator never outlives the stream it served.
         self._stream = torch.cuda.Stream(self._device)
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
         self.gpu, self.stream = gpu, self._stream.cuda_stream
         self.max_queries = self.manifest.queries_a_run
+        self._recorded: dict[object, torch.cuda.CUDAGraph] = {}
+        self._in_use: weakref.WeakSet[Work] = weakref.WeakSet()
 
     def launcher(self, role: str) -> Launcher:
         graph = self.manifest.graphs[role]
 
         def launch(arrays: Mapping[str, DeviceArray]) -> None:
             try:
-                with torch.cuda.stream(self._stream), without_tf32():
+                with torch.cuda.stream(self._stream), WithoutTf32():
                     inputs, outputs = (
                         [torch.as_tensor(arrays[t.name], device=self._device) for t in tensors]
                         for tensors in (graph.inputs, graph.outputs)
@@ -84,15 +92,31 @@ class TorchCuda(_Torch, GpuBackend):
         return launch
 
     def capture(self, work: Work) -> Work:
-        """Through torch, whose allocator has to set aside the memory that the graph uses."""
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            work()
+        """Through torch, whose allocator has to set aside the memory that the graph uses.
+
+        Destroying one graph frees the cuBLAS workspace of all on its stream (pytorch#193402). So
+        unused graphs are kept until there are several; then all go, and are captured again.
+        """
+        if len(self._recorded) - len(self._in_use) > _MOST_UNUSED:
+            self._stream.synchronize()
+            self._recorded.clear()
+        key = object()
+
+        def record() -> None:
+            work()  # torch's library handles are for each thread, and a capture cannot make them
+            graph = torch.cuda.CUDAGraph()
+            self._recorded[key] = graph
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                work()
 
         def replay() -> None:
+            if key not in self._recorded:
+                record()
             with torch.cuda.stream(self._stream):
-                graph.replay()
+                self._recorded[key].replay()
 
+        record()
+        self._in_use.add(replay)
         return replay
 
 
@@ -106,14 +130,34 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    switches: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        yield
-    finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
+class WithoutTf32(TorchFunctionMode):
+    """True FP32 for this thread alone: torch's own switches are the whole process's."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name == "conv2d":
+            return _exact_convolution(*args, **kwargs)
+        rounded = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        if (
+            name in ("linear", "matmul", "__matmul__")
+            and rounded
+            and args[0].dtype == torch.float32
+        ):
+            return function(*(x if x is None else x.double() for x in args), **kwargs).float()
+        return function(*args, **kwargs)
+
+
+def _exact_convolution(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> torch.Tensor:
+    steps = [(n, n) if isinstance(n, int) else n for n in (stride, padding, dilation)]
+    switches = False, False, True, False  # benchmark, deterministic, cuDNN, TF32
+    return torch._convolution(x, weight, bias, *steps, False, (0, 0), groups, *switches)  # type: ignore[call-overload]

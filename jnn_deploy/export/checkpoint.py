@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
@@ -9,6 +10,8 @@ from jnn_deploy._support.files import sha256
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Origin
 from jnn_deploy.bundle.probe import Probe, probe_pictures
+from jnn_deploy.engines.cpu import CpuEngine
+from jnn_deploy.engines.torch import Torch
 from jnn_deploy.errors import JnnError
 from jnn_deploy.export.onnx_graphs import to_onnx
 from jnn_deploy.imaging.preprocess import prepare_all
@@ -24,14 +27,12 @@ def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bu
     probe.save(probe_file)
     stages = model.split()
     manifest = describe_graphs(model, stages, staged.stem)
-    known = prepare_all(probe.pictures()[:1], manifest.query_inputs)
-    known[manifest.frame_input.name] = probe.frames(manifest)
     graphs = {}
     for role in manifest.roles:
         described, exported = manifest.graphs[role], to_onnx(stages, role, manifest)
         staged.with_name(described.file).write_bytes(exported.SerializeToString())
-        feeds = {tensor.name: known[tensor.name] for tensor in described.inputs}
-        known |= next(graph.observe(exported, [feeds], ()))
+        sizes = manifest.usual_sizes(role) | {"crops": 1, "pairs": 1, "queries": 1}
+        feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in described.inputs}
         graphs[role] = replace(described, gflop=round(graph.gflop(exported, feeds), 4))
     names = [probe_file.name, *(described.file for described in graphs.values())]
     manifest = replace(
@@ -47,9 +48,13 @@ def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bu
 @torch.no_grad()
 def _probe(model: Model, checkpoint: Path) -> Probe:
     blank = Probe(*probe_pictures(), torch.zeros(0).numpy())
-    queries = prepare_all(blank.pictures(), model.query_inputs).values()
-    frames = torch.tensor(blank.frames(model.manifest()))
-    expected = model(frames, [torch.tensor(query) for query in queries])
+    if model.manifest().finder:
+        eager = CpuEngine(Torch(model, "fp32", torch.get_num_threads(), split=False))
+        expected = torch.from_numpy(eager.probe_output(blank))
+    else:
+        queries = prepare_all(blank.pictures(), model.query_inputs).values()
+        frames = torch.tensor(blank.frames(model.manifest()))
+        expected = model(frames, [torch.tensor(query) for query in queries])
     if not expected.isfinite().all():
         raise JnnError(
             f"the model in {checkpoint} outputs NaN or infinity", "use another checkpoint"

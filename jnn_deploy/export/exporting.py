@@ -17,6 +17,7 @@ from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Origin, Parity, Plan
 from jnn_deploy.cuda.device import find_gpu
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.export import samples
@@ -38,6 +39,7 @@ class Export:
     max_queries: int | None = None
     trt: bool | None = None  # None: if TensorRT is installed
     force: bool = False
+    also_fp16: bool = False  # beside INT8
 
 
 def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bundle:
@@ -56,22 +58,29 @@ def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bu
     path, write_sources = begin(source, job, say)
     with bundles.staging(path) as folder:
         staged = write_sources(folder / path.name)
-        reference = Engine(OnnxRuntime(staged, "fp32", default_threads()))
+        reference = CpuEngine(OnnxRuntime(staged, "fp32", default_threads()))
         _check_parity(staged, reference, say)
-        staged.manifest = replace(
-            staged.manifest, precision=job.precision or staged.manifest.precision
-        )
-        if job.precision in ("fp16", "int8"):
-            _add_variant(staged, reference, pairs or samples.extreme_pairs(), say)
-        del reference
-        if builder:
-            _add_plans(staged, builder, job, say)
+        variants = ["fp16"] * job.also_fp16 + [job.precision]
+        for precision in (each for each in variants if each in ("fp16", "int8")):
+            seen = pairs if precision == "int8" else samples.extreme_pairs()
+            _add_variant(staged, reference, precision, seen, say)
+        default = job.precision or staged.manifest.precision
+        staged.manifest = replace(staged.manifest, precision=default)
+        try:
+            if builder:
+                _add_plans(staged, reference, builder, job, say)
+        except JnnError as error:
+            if job.trt:
+                raise
+            say(f"Warning: the bundle has no new TensorRT engine, because {error}")
         return bundles.publish(folder, path, staged.manifest)
 
 
 def _is_plain_name(name: str) -> bool:
     simple = name == Path(name).name and not set(name) & set("\\:") and not name.startswith(".")
-    return bool(name) and simple and Path(name).suffix not in (".fp16", ".int8", ".query", ".match")
+    return (
+        bool(name) and simple and Path(name).suffix not in (".fp16", ".int8", *bundles.ROLE_TAILS)
+    )
 
 
 def _builder(job: Export, say: Say) -> TensorRt | None:
@@ -119,8 +128,9 @@ def _copy(old: Bundle, staged: Path, home: Path, keep_plans: bool) -> Bundle:
     new = Bundle(staged, replace(old.manifest, graphs={}, files={}))
     for key, described in old.manifest.graphs.items():
         role, _, precision = key.partition(".")
-        content = graph.load(old.graph_file(role, precision)).SerializeToString()
-        name = _add_file(new, _tail(key, ".onnx"), content)
+        model = graph.load(old.graph_file(role, precision))
+        graph.cast_bytes_first(model)  # format 1 did not
+        name = _add_file(new, _tail(key, ".onnx"), model.SerializeToString())
         new.manifest.graphs[key] = replace(described, file=name, weights=None)
     plans = [
         replace(
@@ -151,13 +161,15 @@ def _add_file(staged: Bundle, tail: str, content: bytes) -> str:
     return path.name
 
 
-def _add_variant(staged: Bundle, reference: Engine, pairs: list[samples.Pair], say: Say) -> None:
+def _add_variant(
+    staged: Bundle, reference: Engine, precision: str, pairs: list[samples.Pair], say: Say
+) -> None:
     """The query graph stays FP32: it runs once a query, and every frame reuses its output."""
-    manifest, precision = staged.manifest, staged.manifest.precision
+    manifest = staged.manifest
     convert, why = (
         (fp16.to_fp16, "overflow") if precision == "fp16" else (int8.to_int8, "lose much")
     )
-    for role in manifest.roles[1:]:
+    for role in manifest.heavy_roles:
         source = graph.load(staged.graph_file(role))
         variant, spared = convert(source, samples.feeds(reference, role, pairs))
         key = f"{role}.{precision}"
@@ -165,7 +177,7 @@ def _add_variant(staged: Bundle, reference: Engine, pairs: list[samples.Pair], s
         manifest.graphs[key] = replace(manifest.graphs[role], file=name)
         if spared:
             say(f"{name}: {len(spared)} layers that would {why} stay FP32: {', '.join(spared)}")
-    engine = Engine(OnnxRuntime(staged, precision, default_threads()))
+    engine = CpuEngine(OnnxRuntime(staged, precision, default_threads()))
     _check_parity(staged, engine, say)
     if precision == "int8":
         say(_cost(reference, engine, pairs[:8]))
@@ -202,8 +214,8 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
     staged.manifest = replace(staged.manifest, parity=(*others, Parity(precision, how, error)))
 
 
-def _add_plans(staged: Bundle, builder: TensorRt, job: Export, say: Say) -> None:
-    manifest, plans = staged.manifest, []
+def _add_plans(staged: Bundle, reference: Engine, builder: TensorRt, job: Export, say: Say) -> None:
+    manifest, plans, built = staged.manifest, [], {}
     limits = job.max_batch, job.max_queries or manifest.queries_a_run
     made_for = builder.runtime, builder.version, builder.target
     for role in manifest.roles:
@@ -211,6 +223,12 @@ def _add_plans(staged: Bundle, builder: TensorRt, job: Export, say: Say) -> None
         say(f"Building {name} with {builder.runtime} {builder.version} for {builder.target}")
         plans.append(Plan(role, name, manifest.precision, *made_for, *limits))
         source = staged.graph_file(role, manifest.precision)
-        built = builder.build(source, profile_for(manifest, plans[-1]))
-        _add_file(staged, _tail(role, ".trt"), built)
+        if manifest.precision == "int8" and role in manifest.heavy_roles:
+            feeds = samples.feeds(reference, role, samples.extreme_pairs())
+            mixed = fp16.to_fp16(graph.load(source), feeds)[0]  # what is not INT8
+            source = source.with_suffix(".mixed")
+            source.write_bytes(mixed.SerializeToString())
+        built[role] = builder.build(source, profile_for(manifest, plans[-1]))
+    for role, content in built.items():
+        _add_file(staged, _tail(role, ".trt"), content)
     staged.manifest = replace(manifest, plans=tuple(plans))

@@ -12,6 +12,7 @@ import torch
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.models.base import Stages
 from jnn_deploy.models.graphs import GraphModule, example
+from jnn_deploy.optimize.graph import cast_bytes_first
 
 OPSET = 18
 IR_VERSION = 9  # what the oldest supported ONNX Runtime and TensorRT read
@@ -21,6 +22,7 @@ def to_onnx(stages: Stages, role: str, manifest: Manifest) -> onnx.ModelProto:
     graph = manifest.graphs[role]
     width, height = max(manifest.frame_input.sizes)
     sizes = {"frames": 2, "queries": 3, "height": height, "width": width}  # a 1 would be baked in
+    sizes |= {"templates": 6, "crops": 7, "pairs": 9, "rows": 22, "columns": 26}
     varying = tuple(
         {axis: size for axis, size in enumerate(tensor.shape) if isinstance(size, str)}
         for tensor in graph.inputs
@@ -40,6 +42,7 @@ def to_onnx(stages: Stages, role: str, manifest: Manifest) -> onnx.ModelProto:
     model = program.model_proto
     model.ir_version = IR_VERSION
     model.graph.ClearField("value_info")
+    cast_bytes_first(model)
     described = (*graph.inputs, *graph.outputs)
     values = (*model.graph.input, *model.graph.output)
     for value, tensor in zip(values, described, strict=True):

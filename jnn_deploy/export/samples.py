@@ -1,17 +1,21 @@
 """Inputs for watching a graph run: the user's calibration pictures, or made-up extremes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from jnn_deploy.bundle.probe import probe_pictures
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.finder.cpu import CpuFinder
+from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import is_image, list_images, to_picture
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
+from jnn_deploy.imaging.rows import Floats
 from jnn_deploy.optimize.graph import Feeds
 
 MOST_FRAMES = 64
@@ -49,11 +53,32 @@ def feeds(engine: Engine, role: str, pairs: Sequence[Pair]) -> Iterator[Feeds]:
     """What the graph of this role is given for each pair."""
     manifest = engine.manifest
     for frame, query in pairs:
-        known = prepare_all([query], manifest.query_inputs)
+        if manifest.finder:
+            yield from _finder_feeds(engine, role, frame, query)
+            continue
+        known: dict[str, Any] = prepare_all([query], manifest.query_inputs)
         known[manifest.frame_input.name] = prepare(frame, manifest.frame_input)[None]
         for earlier in manifest.roles[: manifest.roles.index(role)]:
-            known |= engine.run(earlier, known)  # type: ignore[arg-type]
+            known |= engine.run(earlier, known)
         yield {tensor.name: known[tensor.name] for tensor in manifest.graphs[role].inputs}
+
+
+def _finder_feeds(engine: Engine, role: str, frame: Image.Image, query: Image.Image) -> list[Feeds]:
+    """The first inputs of that graph in a real search."""
+    seen: list[Feeds] = []
+
+    def watched(name: str, known: Mapping[str, Any]) -> dict[str, Floats]:
+        if name == role and not seen:
+            seen.append({t.name: known[t.name] for t in engine.manifest.graphs[role].inputs})
+        return engine.run(name, known)
+
+    bank = engine.bind([[engine.encode(query)]]).bank
+    assert bank
+    small = ImageOps.contain(frame, (640, 640)) if max(frame.size) > 640 else frame
+    finder = CpuFinder(watched, engine.timed, bank, Search(color="rgb"), np.ones(1, "f4"), 0.5)
+    finder.search(np.asarray(small))
+    finder.revisit([np.asarray(small)], [np.float32([[*small.size, *small.size, 0, 0, 0]]) / 2])
+    return seen
 
 
 def _frames(source: Path) -> Iterator[Image.Image]:

@@ -9,38 +9,52 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from jnn_deploy._support.files import replacing
-from jnn_deploy.detections import Detections
 from jnn_deploy.errors import JnnError
 
 Colour = tuple[int, int, int]
+Box = tuple[float, float, float, float]
 Tile = tuple[Image.Image, str]  # a picture and its caption
 GREEN, RED, GREY = (40, 200, 80), (235, 60, 50), (170, 170, 170)
+_DISTINCT = (
+    "3cdc50 ff3cc8 ffe119 3c78ff ff7d14 32e6f0 e6194b a050ff ffffff 0a9678 "
+    "ffb4c8 a06428 c8ff8c 1e2896 aac8ff 800030"
+).split()
 
 
 def colour_of(number: int) -> Colour:
-    r, g, b = colorsys.hsv_to_rgb((0.3 + number * 0.618) % 1, 0.75, 1)
+    if number < len(_DISTINCT):
+        red, green, blue = bytes.fromhex(_DISTINCT[number])
+        return red, green, blue
+    r, g, b = colorsys.hsv_to_rgb(number * 0.618 % 1, 0.45 + 0.25 * (number % 3), 1)
     return int(255 * r), int(255 * g), int(255 * b)
 
 
-def draw_box(picture: Image.Image, box: Any, colour: Colour, label: str = "") -> None:
-    draw, line = ImageDraw.Draw(picture), max(2, round(max(picture.size) / 500))
-    draw.rectangle(tuple(box), outline=colour, width=line)
+def line_width(picture: Image.Image) -> int:
+    return max(2, round(max(picture.size) / 640))
+
+
+def draw_box(picture: Image.Image, box: Sequence[float], colour: Colour, label: str = "") -> None:
+    ImageDraw.Draw(picture).rectangle(tuple(box), outline=colour, width=line_width(picture))
     if label:
-        font, label = _font(6 * line + 1), " ".join(label.split())[:60]
-        width, height = draw.textlength(label, font) + 2 * line, 8 * line
-        x, y = max(0, min(box[0], picture.width - width)), max(0, box[1] - height)
-        draw.rectangle((x, y, x + width, y + height), colour)
-        draw.text((x + line, y + height / 2), label, "black", font, "lm")
+        draw_label(picture, box, colour, label, [])
 
 
-def draw_detections(picture: Image.Image, found: Detections) -> Image.Image:
-    """On the picture itself, with the best box on top."""
-    for n in reversed(range(len(found))):
-        tracked = found.tracker_id is not None and found.tracker_id[n] >= 0
-        track = f" #{found.tracker_id[n]}" if tracked else ""  # type: ignore[index]
-        label = f"{found.names[n]}{track} {found.confidence[n]:.2f}"
-        draw_box(picture, found.xyxy[n].tolist(), colour_of(int(found.class_id[n])), label)
-    return picture
+def draw_label(
+    picture: Image.Image, box: Sequence[float], colour: Colour, label: str, taken: list[Box]
+) -> None:
+    """Above the box, or else near it where no label in `taken` is. With no room, not at all."""
+    draw, line = ImageDraw.Draw(picture), line_width(picture)
+    font, label = _font(6 * line + 1), " ".join(label.split())[:60]
+    width, height = draw.textlength(label, font) + 2 * line, 8 * line
+    x = max(0, min(box[0], picture.width - width))
+    for y in (box[1] - height, box[3], box[1], box[1] - 2 * height, box[3] + height):
+        y = max(0, min(y, picture.height - height))
+        if not any(x < t[2] and t[0] < x + width and y < t[3] and t[1] < y + height for t in taken):
+            taken.append((x, y, x + width, y + height))
+            draw.rectangle(taken[-1], colour)
+            dark = 0.3 * colour[0] + 0.59 * colour[1] + 0.11 * colour[2] < 120
+            draw.text((x + line, y + height / 2), label, "white" if dark else "black", font, "lm")
+            return
 
 
 def sheet(rows: Sequence[Sequence[Tile]], side: int = 200) -> Image.Image:

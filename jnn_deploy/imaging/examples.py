@@ -9,6 +9,7 @@ from PIL import Image
 
 _LUMA = np.array([0.3, 0.59, 0.11], np.float32)
 _LARGEST = 256
+_LARGEST_ICON = 96
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,19 @@ class Example:
             for layer, fill in ((self.pixels, self.ground), (self.mask, 0))
         ]
         return np.dstack(layers)
+
+
+def without_margins(picture: Image.Image) -> Image.Image:
+    """Artwork or a catalogue picture that is mostly empty, cut down to what it shows.
+
+    Narrow margins stay, and so do an icon's: they are part of the box that its user expects.
+    """
+    if max(picture.size) < _LARGEST_ICON:
+        return picture
+    if picture.mode == "RGBA":
+        shown = picture.getchannel("A").point(lambda alpha: 255 * (alpha > 16))
+    else:
+        shown = picture.point(lambda level: 255 * (level < 238))
+    left, top, right, bottom = shown.getbbox() or (0, 0, *picture.size)
+    mostly_empty = 2 * (right - left) * (bottom - top) < picture.width * picture.height
+    return picture.crop((left, top, right, bottom)) if mostly_empty else picture

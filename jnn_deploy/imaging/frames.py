@@ -33,6 +33,9 @@ class Frame:
     def bgr(self) -> Pixels:
         return self.convert() if self._bgr is None else self._bgr
 
+    def part(self, rect: tuple[int, int, int, int]) -> Pixels:
+        return self.bgr[rect[1] : rect[3], rect[0] : rect[2]]
+
     def convert(self) -> Pixels:
         self._bgr = np.ascontiguousarray(np.rot90(self._converter(self._picture), self._turns))
         return self._bgr
@@ -80,6 +83,11 @@ class GpuFrame:
     chroma: tuple[int, int] = (0, 0)  # the plane's pointer and pitch
 
     @classmethod
+    def of(cls, array: Any, color: Color) -> "GpuFrame":
+        """From one of our own device arrays, [H, W, 3]."""
+        return cls.packed(array.pointer, array.shape, _dense(array.shape), color, owner=array)
+
+    @classmethod
     def packed(
         cls,
         pointer: int,
@@ -93,7 +101,11 @@ class GpuFrame:
         return cls((shape[0], shape[1], 3), first, (strides[0], strides[1], step), **rest)
 
 
-def to_frame(image: Any, color: Color, stream: int | None) -> Any:
+HostFrame = Pixels | Frame
+AnyFrame = HostFrame | GpuFrame
+
+
+def to_frame(image: Any, color: Color, stream: int | None) -> AnyFrame:
     """Anything that `detect` takes, as an engine takes it. `stream` will read a GPU frame."""
     if isinstance(image, (Frame, GpuFrame)):
         return image

@@ -1,5 +1,6 @@
 """Every picture enters here: a path, a PIL image or an array becomes upright 8-bit pixels."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from jnn_deploy._support.files import PathLike, existing_file
 from jnn_deploy.errors import JnnError, first_line, require
 
 Pixels = NDArray[np.uint8]
-ImageLike = PathLike | Image.Image | NDArray[Any]
+ImageLike = PathLike | bytes | Image.Image | NDArray[Any]
 Color = Literal["bgr", "rgb"]
 
 MAX_PIXELS = 150_000_000
@@ -28,28 +29,41 @@ def to_pixels(image: ImageLike, color: Color = "bgr") -> Pixels:
     check_color(color)
     if isinstance(image, np.ndarray):
         return _from_array(image)
-    if image is None:
-        raise JnnError("the image is None", "cv2.imread gives that for a file that it cannot read")
-    if isinstance(image, (str, os.PathLike)):
-        picture = read_image(image)
-    elif isinstance(image, Image.Image):
-        picture = _upright(image)
-    else:
-        raise JnnError(
-            f"an image is a path, a PIL image or a uint8 array, not {type(image).__name__}"
-        )
-    packed = flatten(picture).tobytes("raw", color.upper())
+    picture = flatten(_to_image(image))
+    packed = picture.tobytes("raw", color.upper())
     return np.frombuffer(packed, np.uint8).reshape(picture.height, picture.width, 3)
 
 
 def to_picture(image: ImageLike, color: Color = "bgr") -> Image.Image:
     """An RGB picture that owns its memory, with any transparency filled in."""
-    if not isinstance(image, np.ndarray):
-        return Image.fromarray(to_pixels(image, "rgb"))
-    rgb = to_pixels(image, color)[..., :: -1 if color == "bgr" else 1]
-    if image.ndim == 3 and image.shape[2] == 4 and image[..., 3].any():
-        return flatten(Image.fromarray(np.dstack([rgb, image[..., 3]])))
-    return Image.fromarray(rgb)
+    return flatten(to_artwork(image, color))
+
+
+def to_artwork(image: ImageLike, color: Color = "bgr") -> Image.Image:
+    """As `to_picture`, but RGBA if any of it is transparent."""
+    if isinstance(image, np.ndarray):
+        rgb = to_pixels(image, color)[..., :: -1 if color == "bgr" else 1]
+        has_alpha = image.ndim == 3 and image.shape[2] == 4 and image[..., 3].any()
+        picture = Image.fromarray(np.dstack([rgb, image[..., 3]]) if has_alpha else rgb)
+    else:
+        picture = _to_image(image)
+    opaque = picture.mode == "RGBA" and picture.getchannel("A").getextrema()[0] == 255
+    return picture.convert("RGB") if opaque else picture
+
+
+def _to_image(image: ImageLike) -> Image.Image:
+    if image is None:
+        raise JnnError("the image is None: cv2.imread gives that for a file that it cannot read")
+    if isinstance(image, (str, os.PathLike)):
+        return read_image(image)
+    if isinstance(image, (bytes, bytearray, memoryview)):
+        return decode_image(io.BytesIO(image), "the picture given as bytes")
+    if isinstance(image, Image.Image):
+        return _upright(image)
+    raise JnnError(
+        "an image is a path, a file's bytes, a PIL image or a uint8 array, "
+        f"not {type(image).__name__}"
+    )
 
 
 def read_image(path: PathLike) -> Image.Image:

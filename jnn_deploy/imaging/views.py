@@ -52,7 +52,7 @@ def plan_views(
     """For frames of these widths and heights. Tiles come with the whole, for what outgrows them."""
     views = []
     for index, (width, height) in enumerate(sizes):
-        left, top, right, bottom = region = _region(roi, width, height)
+        left, top, right, bottom = region = region_of(roi, width, height)
         parts = [(_spans(left, right, None)[0], _spans(top, bottom, None)[0])]
         columns, rows = _spans(left, right, tile), _spans(top, bottom, tile)
         if len(columns) * len(rows) > MAX_TILES:
@@ -95,7 +95,7 @@ def clipped(rect: Rect, width: int, height: int, name: str) -> Rect:
     return inside
 
 
-def _region(roi: Rect | None, width: int, height: int) -> Rect:
+def region_of(roi: Rect | None, width: int, height: int) -> Rect:
     return clipped(roi, width, height, "roi") if roi else (0, 0, width, height)
 
 

@@ -1,39 +1,68 @@
 """The finder: a scout that proposes places, and a verifier that judges each of them."""
 
+import copy
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
 from torch import Tensor
 
-from jnn_deploy.bundle.manifest import Fraction
+from jnn_deploy.bundle.manifest import FinderSpec, Fraction, Manifest
 from jnn_deploy.imaging.inputs import ImageInput
-from jnn_deploy.models.base import Model, State, to_unit_range
+from jnn_deploy.models import scout
+from jnn_deploy.models.base import Model, Stages, State, to_unit_range
 from jnn_deploy.models.scout import Scout
-from jnn_deploy.models.verifier import CROP, Embedding, Verifier
+from jnn_deploy.models.verifier import CROP, HUES, WINDOW, Embedding, Verifier
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
     width: Annotated[int, msgspec.Meta(ge=4, le=128, multiple_of=4)] = 64
     conf: Fraction = 0.5
+    # Only of the frame on which engines are probed and raced: a search takes any size.
+    size: Annotated[int, msgspec.Meta(ge=64, le=2048, multiple_of=32)] = 352
 
 
-class Finder(Model):
+class Finder(Model, Stages):
     family = "finder"
     Settings = Settings
+    stride = scout.STRIDES[0]
+    iou = 0.4
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.settings = settings
-        self.frame_input = ImageInput("frames", ((64, 64),), "letterbox", "bilinear")
+        width, height = (max(96, settings.size * share // 64 * 16) for share in (5, 3))
+        self.frame_input = ImageInput("frames", ((width, height),), "letterbox", "bilinear")
         self.query_inputs = (
             ImageInput("example", ((CROP, CROP),), "letterbox", "bilinear", "rgb+mask"),
         )
         self.scout, self.verifier = Scout(settings.width), Verifier(settings.width)
+        self.slide = scout.slide
 
     @classmethod
     def read_settings(cls, state: State) -> dict[str, Any] | None:
         first = state.get("verifier.backbone.conv1.weight")
         return None if first is None else {"width": len(first)}
+
+    def manifest(self) -> Manifest:
+        spec = FinderSpec(
+            strides=scout.STRIDES,
+            side=scout.SIDE,
+            sizes=scout.SIZES,
+            turn=30,
+            crop=CROP,
+            window=WINDOW,
+        )
+        return replace(super().manifest(), finder=spec)
+
+    def split(self) -> Stages:
+        stages = copy.deepcopy(self).eval()
+        stages.scout.fold_batch_norms()
+        stages.slide = scout.slide_by_rows
+        return stages
 
     def cells(self, frames: Tensor) -> list[Tensor]:
         return self.scout(to_unit_range(frames, self) - 0.5)
@@ -42,10 +71,34 @@ class Finder(Model):
         x = to_unit_range(views, self)
         return self.scout.templates(x[:, :3] - 0.5, x[:, 3:], head)
 
-    def embed_crops(self, crops: Tensor) -> Embedding:
-        return self.verifier.embed(to_unit_range(crops, self))
-
     def embed_examples(self, views: Tensor) -> tuple[Embedding, Tensor]:
         x = to_unit_range(views, self)
         example = self.verifier.embed(x[:, :3])
         return example, self.verifier.notes(example, x[:, 3:])
+
+    def run(self, role: str, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """One of its graphs. `finder_graphs.py` names their tensors."""
+        if role == "query":
+            example, notes = self.embed_examples(inputs[0])
+            return [*example, notes, _gist(example, notes[..., :1])]
+        if role == "template":
+            return [self.templates(views, head) for head, views in enumerate(inputs)]
+        if role == "frame":
+            return self.cells(inputs[0])
+        if role == "joint":
+            return [self.slide(*inputs)[0]]
+        if role == "crop":
+            crop = self.verifier.embed(to_unit_range(inputs[0], self))
+            palette = crop.colour[..., :HUES].square().mean(1).sqrt()
+            return [*crop, torch.cat([crop.deep.flatten(1), palette], 1) @ inputs[1].T]
+        *tensors, crops, examples = inputs
+        seen = [x.index_select(0, crops) for x in tensors[:4]]
+        *known, notes = (x.index_select(0, examples) for x in tensors[4:])
+        return [self.verifier.compare(Embedding(*seen), Embedding(*known), notes)]
+
+
+def _gist(example: Embedding, weights: Tensor) -> Tensor:
+    """What a crop is multiplied with to tell quickly which examples are worth comparing."""
+    coarse = 4 * F.avg_pool2d(weights.reshape(-1, 1, CROP // 8, CROP // 8), 2).flatten(1)
+    palette = (weights * example.colour[..., :HUES].square()).sum(1).sqrt()
+    return torch.cat([(example.deep * coarse[..., None]).flatten(1), 0.3 * palette], 1)

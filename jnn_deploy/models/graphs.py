@@ -9,6 +9,8 @@ from torch import nn
 from jnn_deploy.bundle.manifest import Graph, Manifest, Tensor
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.models.base import Model, Stages
+from jnn_deploy.models.finder import Finder
+from jnn_deploy.models.finder_graphs import finder_graphs
 
 
 class GraphModule(nn.Module):
@@ -21,6 +23,8 @@ class GraphModule(nn.Module):
         self.cached = [t.name for t in manifest.graphs[role].inputs if t.name in cache]
 
     def forward(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
+        if isinstance(self.stages, Finder):
+            return [x.float() for x in self.stages.run(self.role, inputs)]
         if self.role == "query":
             return [x.float() for x in self.stages.encode(inputs).values()]
         if self.role == "frame" and self.task == "recognizer":
@@ -34,6 +38,8 @@ class GraphModule(nn.Module):
 def describe_graphs(model: Model, stages: Stages, stem: str) -> Manifest:
     """The model's manifest with its graphs' tensors, found by running them once."""
     manifest = model.manifest()
+    if isinstance(model, Finder):
+        return replace(manifest, graphs=finder_graphs(model, stem))
     queries = tuple(_image(spec, "queries") for spec in manifest.query_inputs)
     frames = _image(manifest.frame_input, "frames")
     width, height = manifest.frame_input.sizes[0]

@@ -85,3 +85,20 @@ def slide(cells: Tensor, templates: Tensor) -> Tensor:
     """The joint: logits [N, T, H, W], each of the template centred on that cell."""
     kernels = templates[:, :-1].unflatten(1, (-1, SIDE, SIDE))
     return F.conv2d(cells, kernels, templates[:, -1], padding=SIDE // 2)
+
+
+def slide_by_rows(cells: Tensor, templates: Tensor) -> Tensor:
+    """`slide` for one frame, as a product: TensorRT refuses a varying number of kernels.
+
+    Each row of each template meets the map once, and the five results are added with a shift.
+    """
+    _, depth, height, width = cells.shape
+    padded = F.pad(cells, [SIDE // 2] * 4)
+    strips = torch.cat([padded[..., n : n + width] for n in range(SIDE)], 1)
+    kernels = templates[:, :-1].unflatten(1, (depth, SIDE, SIDE)).permute(2, 0, 3, 1)
+    partial = kernels.reshape(-1, SIDE * depth) @ strips.reshape(SIDE * depth, -1)
+    partial = partial.reshape(SIDE, -1, height + SIDE - 1, width)
+    logits = templates[:, -1:, None]
+    for n in range(SIDE):
+        logits = logits + partial[n : n + 1, :, n : n + height]
+    return logits

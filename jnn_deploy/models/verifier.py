@@ -16,8 +16,8 @@ from jnn_deploy.models.scout import unit
 CROP = 80
 WINDOW = 64  # the middle of a crop, which a well-placed thing spans
 _GRID = CROP // 8
-_HUES = 32
-_CONTEXT = 8
+HUES = 32
+CONTEXT = 8
 _HIDDEN = 48
 
 
@@ -41,11 +41,11 @@ class Verifier(nn.Module):
         self.project = nn.Conv2d(4 * width, 4 * width, 1)
         self.middle = nn.Conv2d(2 * width, 2 * width, 1)
         self.detail = nn.Conv2d(width, 2 * width, 2, 2, bias=False)
-        self.hues = nn.Conv2d(3, _HUES, 1)
+        self.hues = nn.Conv2d(3, HUES, 1)
         self.study = nn.Conv2d(2 * width + 1, 32, 3, padding=1)
         self.study_deep = nn.Linear(4 * width, 32)
-        self.context = nn.Conv2d(32, 1 + _CONTEXT, 1)
-        self.cell_in = nn.Linear(25 + 9 + 4 + 9 + 2 + _CONTEXT, _HIDDEN)
+        self.context = nn.Conv2d(32, 1 + CONTEXT, 1)
+        self.cell_in = nn.Linear(25 + 9 + 4 + 9 + 2 + CONTEXT, _HIDDEN)
         self.local = nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=1)
         self.wide = nn.Conv2d(_HIDDEN, 64, 4, 2, 1)
         self.layout = nn.Linear(64 * 25, 64)
@@ -101,11 +101,11 @@ class Verifier(nn.Module):
         attention = (near * 20).softmax(2)
         matched = (attention * near).sum(2, keepdim=True)
 
-        hues, seen_hues = example.colour[..., :_HUES], crop.colour[..., :_HUES]
+        hues, seen_hues = example.colour[..., :HUES], crop.colour[..., :HUES]
         same_hue = (attention * _pick(hues @ seen_hues.mT, self.near_fine)).sum(2, keepdim=True)
         palettes = [(weights * x.square()).sum(1).sqrt() for x in (hues, seen_hues)]
         palette = (palettes[0] * palettes[1]).sum(1, keepdim=True)
-        colours = [example.colour[..., _HUES:], crop.colour[..., _HUES:]]
+        colours = [example.colour[..., HUES:], crop.colour[..., HUES:]]
         colours.append((colours[0] - colours[1]).abs())
 
         best = fine.amax(2, keepdim=True)

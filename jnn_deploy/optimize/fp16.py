@@ -24,6 +24,8 @@ def to_fp16(model: ModelProto, samples: Iterable[Feeds]) -> tuple[ModelProto, li
             if value.dtype == np.float32:
                 peaks[name] = max(peaks.get(name, 0), float(np.abs(value).max(initial=0)))
     half: dict[str, str] = {}
+    # In an INT8 variant, a cast between these and their layer would stop the two from fusing.
+    rounded = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
     born_half, spared = set[str](), []
 
     def as_half(name: str) -> str:
@@ -39,6 +41,7 @@ def to_fp16(model: ModelProto, samples: Iterable[Feeds]) -> tuple[ModelProto, li
     for node in model.graph.node:
         floats = [name for name in (*node.input, *node.output) if name in peaks]
         product = node.op_type in PRODUCTS and node.output[0] not in head
+        product &= rounded.isdisjoint(node.input)
         follows = node.op_type in _FOLLOWERS and bool(born_half.intersection(node.input))
         fits = all(peaks[name] < LIMIT for name in floats)
         if product and not fits:

@@ -1,7 +1,8 @@
 """What the rewrites share: loading a graph, watching it run, and building its successor."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,36 @@ PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 def load(path: Path) -> ModelProto:
     """With any external weights inside it. onnx's own loader refuses hard-linked installs."""
-    model = onnx.load_model_from_string(path.read_bytes())
+    return parse(path.read_bytes(), lambda name: path.with_name(name).read_bytes())
+
+
+def parse(content: bytes, read_beside: Callable[[str], bytes]) -> ModelProto:
+    model, read = onnx.load_model_from_string(content), functools.cache(read_beside)
     for tensor in model.graph.initializer:
         if tensor.data_location == tensor.EXTERNAL:
             at = {entry.key: entry.value for entry in tensor.external_data}
-            with path.with_name(at["location"]).open("rb") as stream:
-                stream.seek(int(at["offset"]))
-                tensor.raw_data = stream.read(int(at["length"]))
+            start = int(at["offset"])
+            tensor.raw_data = read(at["location"])[start : start + int(at["length"])]
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
     return model
+
+
+def cast_bytes_first(model: ModelProto) -> None:
+    """TensorRT documents uint8 for `Cast` alone, so shapes are read from the cast picture."""
+    graph = model.graph
+    for value in graph.input:
+        readers = [node for node in graph.node if value.name in node.input]
+        casts = [node for node in readers if node.op_type == "Cast"]
+        if value.type.tensor_type.elem_type != onnx.TensorProto.UINT8 or not casts:
+            continue
+        for node in readers:
+            if node.op_type == "Shape":
+                node.input[0] = casts[0].output[0]
+        first = NodeProto()
+        first.CopyFrom(casts[0])
+        graph.node.remove(casts[0])
+        graph.node.insert(0, first)
 
 
 def point_to_file(tensor: onnx.TensorProto, file: str, offset: int, length: int) -> None:

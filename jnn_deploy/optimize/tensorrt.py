@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jnn_deploy._support import files
+from jnn_deploy._support import cache
 from jnn_deploy.bundle.manifest import Manifest, Plan
 from jnn_deploy.cuda.device import Device
 from jnn_deploy.errors import JnnError, first_line, install_hint
@@ -72,6 +72,8 @@ class TensorRt:
                 raise JnnError(f"TensorRT cannot read {onnx_file.name}: {parser.get_error(0)}")
             config = builder.create_builder_config()
             config.clear_flag(self.api.BuilderFlag.TF32)
+            if self.runtime == RTX:  # or it allocates while it runs, which a capture forbids
+                config.set_flag(self.api.BuilderFlag.REQUIRE_USER_ALLOCATION)
             if profile:
                 shapes = builder.create_optimization_profile()
                 for name, bounds in profile.items():
@@ -80,39 +82,31 @@ class TensorRt:
             if self.runtime == RTX and self.target != _PORTABLE:
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(self.api.ComputeCapability.SM75, 0)
-            timings = files.cache_path("timings", self.runtime, self.version, self.target)
-            cache = self._timing_cache(config, timings)
+            timings = cache.path_for("timings", self.runtime, self.version, self.target)
+            kept = self._timing_cache(config, timings)
             built = builder.build_serialized_network(network, config)
             if built is None:
                 raise JnnError(
                     f"{self.failure(f'TensorRT could not build {onnx_file.name}')}",
                     "lower --max-batch or --max-queries, or use --no-trt",
                 )
-            if cache is not None:
-                files.keep_in_cache(timings, bytes(cache.serialize()))
+            if kept is not None:
+                cache.keep(timings, bytes(kept.serialize()))
             return bytes(built)
 
     def _timing_cache(self, config: Any, path: Path) -> Any:
         if self.runtime == RTX:  # it times nothing while it builds
             return None
-        for content in (path.read_bytes() if path.exists() else b"", b""):
-            cache = config.create_timing_cache(content)
-            if cache is not None and config.set_timing_cache(cache, False):
-                return cache
+        for content in (cache.read(path) or b"", b""):
+            kept = config.create_timing_cache(content)
+            if kept is not None and config.set_timing_cache(kept, False):
+                return kept
         return None
 
 
 def profile_for(manifest: Manifest, plan: Plan) -> Profile:
     """Tuned for one 16:9 frame and one query: live video."""
-    widths, heights = zip(*manifest.frame_input.sizes, strict=True)
-    width, height = manifest.frame_input.typical_size
-    queries = 1 if plan.graph == "query" else plan.max_queries
-    axes = {
-        "frames": (1, 1, plan.max_batch),
-        "queries": (1, queries if plan.graph == "match" else 1, queries),
-        "width": (min(widths), width, max(widths)),
-        "height": (min(heights), height, max(heights)),
-    }
+    axes = manifest.axis_ranges(plan.graph, plan.max_batch, plan.max_queries)
     return {
         tensor.name: [tensor.sized({name: at[n] for name, at in axes.items()}) for n in range(3)]
         for tensor in manifest.graphs[plan.graph].inputs

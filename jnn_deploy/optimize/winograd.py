@@ -47,8 +47,7 @@ def transforms(m: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
 def write_winograd(bundle: Bundle, role: str, path: Path) -> None:
     """The graph at `path`, and its weights beside it. They go straight to disk, being large."""
     model, weights = graph.load(bundle.graph_file(role)), path.with_suffix(".weights")
-    width, height = bundle.manifest.frame_input.typical_size
-    sizes = {"frames": 1, "queries": 1, "width": width, "height": height}
+    sizes = bundle.manifest.usual_sizes(role)
     feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in bundle.manifest.graphs[role].inputs}
     watched = [node.input[0] for node in model.graph.node if node.op_type == "Conv"]
     watched += [name for node in model.graph.node if _gathers_within(node) for name in node.input]

@@ -28,6 +28,7 @@ def scout_loss(
     alarms = false.logsumexp((0, 2, 3))
 
     fits = mismatch.gather(1, query[:, None])[:, 0] < 0.3
+    fits &= distance.amin((1, 2)) <= 0.8  # its centre may lie outside the scene
     own, offsets, distance = logits[scene, query][fits], offsets[fits], distance[fits]
     count = fits.sum().clamp(min=1)
     hit = own.masked_fill(distance > 0.8, _NEVER).logsumexp((1, 2))

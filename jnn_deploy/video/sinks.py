@@ -15,6 +15,7 @@ from jnn_deploy._support.files import PathLike
 from jnn_deploy.errors import JnnError, first_line, printable, require
 from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.images import to_picture, to_pixels
+from jnn_deploy.video.overlay import draw_detections
 from jnn_deploy.video.paths import Destination, Pattern
 from jnn_deploy.video.shots import Ended, Result
 
@@ -58,7 +59,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def drawn(result: Result) -> Image.Image:
-    return drawing.draw_detections(to_picture(result.frame), result.detections)
+    return draw_detections(to_picture(result.frame), result.detections)
 
 
 def json_line(result: Result) -> str:

@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,7 +16,7 @@ from PIL import Image
 
 from jnn_deploy._support.files import existing_file
 from jnn_deploy.errors import JnnError, redacted, require
-from jnn_deploy.imaging.frames import is_on_gpu, to_frame
+from jnn_deploy.imaging.frames import AnyFrame, is_on_gpu, to_frame
 from jnn_deploy.imaging.images import Color, is_image
 from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot
 
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
     stop: threading.Event
     audio: bool = False
     color: Color = "bgr"
-    cuda_stream: int | None = None
+    take: Callable[[object], AnyFrame] | None = None  # copies a caller's frame for the engine
 
 
 @dataclass
@@ -116,8 +116,7 @@ class Frames(Reader):
                 break
             if sampler.takes(seconds):
                 utc = datetime.now(timezone.utc) if self.live else None
-                image = to_frame(frame, how.color, how.cuda_stream)
-                image = image.copy() if isinstance(image, np.ndarray) else image  # it may be reused
+                image = how.take(frame) if how.take else to_frame(frame, how.color, None)
                 yield Shot(self.name, index, seconds, image, 1 / self.fps, utc, outage, None, now)
                 outage = False
             index += 1

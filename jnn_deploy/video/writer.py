@@ -43,9 +43,7 @@ class VideoWriter(Sink):
             return
         self._first = self._first or result.source
         if result.source != self._first and not self._pattern.by_source:
-            raise JnnError(
-                f"{self._pattern.text} can hold one source", f"put {{source}} in its name"
-            )
+            raise JnnError(f"{self._pattern.text} can hold one source", "put {source} in its name")
         path = self._pattern.path(result.source, result.utc)
         if result.source in self._clips and self._clips[result.source][0] != path:
             self._finish(result.source, Ended(result.source, result.time))

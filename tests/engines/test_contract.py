@@ -12,7 +12,7 @@ from PIL import Image
 from jnn_deploy import Detector, JnnError, Recognizer
 from jnn_deploy.bundle import open_bundle
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.export.exporting import Export, export
@@ -43,7 +43,7 @@ def start(request, tmp_path):
         if backend in ("onnxruntime", "winograd", "host") and not device:
             inner = OnnxRuntime(open_bundle(path), "fp32", 2, winograd=backend == "winograd")
             if backend != "host":
-                return Engine(inner)
+                return CpuEngine(inner)
             return CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")()))
         try:
             return open_engine(path, backend, device or "cpu", "fp32")

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from jnn_deploy import Detector
 from jnn_deploy.bundle import SHIPPED, open_bundle
 from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
@@ -109,7 +109,7 @@ def test_one_winograd_graph_serves_every_size_and_batch():
     bundle = open_bundle(SHIPPED)
     model, engine = (
         load_model(bundle.checkpoint()).model,
-        Engine(OnnxRuntime(bundle, "fp32", 2, winograd=True)),
+        CpuEngine(OnnxRuntime(bundle, "fp32", 2, winograd=True)),
     )
     example = image(60, 40, 0)
     queries = [torch.tensor(x) for x in prepare_all([example], model.query_inputs).values()]

@@ -25,7 +25,7 @@ def build_kernels(folder):
     flags = "-std=c++20 -O2 -ffp-contract=off -Wall -Werror -shared -fPIC -pthread".split()
     source = Path(__file__).with_suffix(".cpp")
     subprocess.run(["g++", *flags, "-I", folder, source, "-o", folder / "kernels.so"], check=True)
-    return ctypes.CDLL(str(folder / "kernels.so"))
+    return ctypes.PyDLL(str(folder / "kernels.so"))
 
 
 class _Owner:
@@ -38,6 +38,8 @@ class HostDevice:
     def __init__(self, library):
         self._library, self._lock, self._local = library, threading.RLock(), threading.local()
         self._queues, self._capturing, self._memory = {1: deque()}, {}, []
+        self.elsewhere = {}  # pointers that belong to another GPU
+        self.allocations = self.launchers = 0
         self.live_bytes = self.copied_bytes = self.replays = self.waits = 0
 
     @contextmanager
@@ -55,6 +57,7 @@ class HostDevice:
     def allocate(self, size):
         self._check(capturable=False)
         assert size > 0
+        self.allocations += 1
         memory, owner = np.full(size + GUARD, POISON, np.uint8), _Owner()
         self._memory.append(memory)
         self.live_bytes += size
@@ -68,6 +71,10 @@ class HostDevice:
     def assert_no_overrun(self):
         assert all((memory[-GUARD:] == POISON).all() for memory in self._memory)
 
+    def ordinal_of(self, pointer):
+        self._check(capturable=False)
+        return self.elsewhere.get(pointer, self.ordinal)
+
     def pinned(self, size):
         pointer, owner = self.allocate(size)
         buffer = (ctypes.c_uint8 * size).from_address(pointer)
@@ -80,6 +87,8 @@ class HostDevice:
 
     def queue(self, stream, work):
         self._check()
+        capturer = self._capturing.get(stream, [threading.get_ident()])[0]
+        assert capturer == threading.get_ident(), "work joined another thread's capture"
         (self._capturing[stream][1] if stream in self._capturing else self._queues[stream]).append(
             work
         )
@@ -158,6 +167,7 @@ class OnDevice(GpuBackend):
 
     def launcher(self, role):
         graph = self.manifest.graphs[role]
+        self.gpu.launchers += 1
 
         def launch(arrays):
             views = {name: view(x.pointer, x.shape, x.dtype) for name, x in arrays.items()}

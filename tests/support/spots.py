@@ -7,7 +7,7 @@ import numpy as np
 from jnn_deploy import Detector, Query
 from jnn_deploy.bundle.manifest import Graph, Manifest, Tensor
 from jnn_deploy.engines.base import CpuBackend
-from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.imaging.inputs import ImageInput
 
 COLOURS = {"red": (0, 0, 220), "green": (0, 220, 0), "blue": (220, 0, 0)}  # in BGR
@@ -60,7 +60,7 @@ class Spots(CpuBackend):
 
 
 def detector(seconds=0.0, precision="fp32"):
-    return Detector(Engine(Spots(seconds, precision)))
+    return Detector(CpuEngine(Spots(seconds, precision)))
 
 
 def query(name, conf=None):

@@ -1,0 +1,92 @@
+"""The user's cache. It only saves time: all that is read from it is checked, and it has a cap."""
+
+import hashlib
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from jnn_deploy._support.files import write_whole
+from jnn_deploy.errors import JnnError
+
+DEFAULT_MEGABYTES = 2000
+_KINDS = "choice cluster kernels openvino probed tensorrt-rtx timings winograd".split()
+
+
+def path_for(kind: str, *identity: object) -> Path:
+    """Where the thing of this kind that `identity` describes is kept."""
+    assert kind in _KINDS
+    return _root() / kind / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def keep(path: Path, content: bytes) -> None:
+    """A cache that is read-only or full only costs time, so failing to fill it is no error."""
+    with suppress(JnnError):
+        write_whole(path, content)
+        seal(path)
+
+
+def read(path: Path) -> bytes | None:
+    """None if it is missing or damaged."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        if _is_sealed(path, zlib.crc32(content)):
+            return content
+    return None
+
+
+def seal(*paths: Path) -> None:
+    """Vouch for files that another library wrote, and make room for them."""
+    with suppress(JnnError, OSError):
+        for path in paths:
+            write_whole(_seal_of(path), str(_checksum(path)).encode())
+        _trim(spared={path.stem for path in paths})
+
+
+def is_sound(*paths: Path) -> bool:
+    with suppress(OSError):
+        return all(_is_sealed(path, _checksum(path)) for path in paths)
+    return False
+
+
+def _root() -> Path:
+    return Path(os.environ.get("JNN_CACHE_DIR") or platformdirs.user_cache_dir("jnn-deploy"))
+
+
+def _seal_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.crc")
+
+
+def _checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def _is_sealed(path: Path, checksum: int) -> bool:
+    if _seal_of(path).read_bytes() != str(checksum).encode():
+        return False
+    with suppress(OSError):
+        path.touch()  # the least recently used go first
+    return True
+
+
+def _trim(spared: set[str]) -> None:
+    """Only in our own sub-folders: JNN_CACHE_DIR may name a folder that holds other things."""
+    given = os.environ.get("JNN_CACHE_MB", "")
+    room = 1e6 * (int(given) if given.isdecimal() else DEFAULT_MEGABYTES)
+    entries = []
+    for path in (path for kind in _KINDS for path in (_root() / kind).rglob("*")):
+        with suppress(OSError):
+            if path.is_file() and path.suffix != ".crc":
+                entries.append((path.stat(), path))
+    for about, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        room -= about.st_size
+        if room < 0 and path.stem not in spared:
+            with suppress(OSError):
+                path.unlink()
+                _seal_of(path).unlink()

@@ -1,0 +1,75 @@
+"""Device memory that outlives a call, without an allocation for each: copied frames, and results."""
+
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.device import Device, DeviceArray
+from jnn_deploy.cuda.pyramid import queue_copy
+from jnn_deploy.cuda.resize import SOURCE, source_record
+from jnn_deploy.imaging.frames import GpuFrame
+from jnn_deploy.imaging.rows import PUBLIC_WIDTH
+
+_SLAB_BYTES = 1 << 20
+_SPARE_FRAMES = 64
+
+
+class FrameCopies:
+    """A decoder reuses its surfaces, so a frame that is to wait in a queue must be copied."""
+
+    def __init__(self, gpu: Device) -> None:
+        self._gpu, self._source = gpu, DeviceArray.empty(gpu, (1,), SOURCE)
+        self._spare: deque[DeviceArray] = deque(maxlen=_SPARE_FRAMES)
+
+    def of(self, frame: GpuFrame, stream: int) -> GpuFrame:
+        """The copy is complete when this returns."""
+        gpu = self._gpu
+        buffer = next((each for each in list(self._spare) if each.shape == frame.shape), None)
+        if buffer:
+            self._spare.remove(buffer)
+        buffer = buffer or DeviceArray.empty(gpu, frame.shape, "u1")
+        record = np.array([source_record(frame)], SOURCE)
+        for producer in frame.producers:
+            gpu.follow(stream, gpu.record(producer))
+        gpu.copy(stream, self._source.pointer, record.ctypes.data, record.nbytes)
+        queue_copy(Arena(gpu, stream), self._source, buffer)
+        gpu.wait(gpu.record(stream))
+        copy = replace(GpuFrame.of(buffer, "rgb"), given=frame.given)
+        weakref.finalize(copy, self._spare.append, buffer)
+        return copy
+
+
+class Results:
+    """Rows for the user, cut from slabs. No part is used twice: a kernel of theirs may read it."""
+
+    def __init__(self, gpu: Device, stream: int) -> None:
+        self._arena = Arena(gpu, stream)
+        self._free: DeviceArray | None = None
+
+    def narrowed(
+        self, rows: DeviceArray, counts: Sequence[int], ids: NDArray[np.integer]
+    ) -> list[DeviceArray]:
+        """Each frame's public columns, with `ids` in place of the engine's query numbers."""
+        gpu, stream, numbers = self._arena.gpu, self._arena.stream, ids.astype(np.int32)
+        table, out = self._take(numbers.nbytes), self._take(4 * PUBLIC_WIDTH * sum(counts))
+        if sum(counts):
+            gpu.copy(stream, table.pointer, numbers.ctypes.data, numbers.nbytes)
+            self._arena.for_each("narrow", sum(counts), rows, table, out, sum(counts))
+            gpu.wait(gpu.record(stream))
+        starts = 4 * PUBLIC_WIDTH * np.cumsum([0, *counts[:-1]])
+        return [
+            replace(out.after(int(start)), shape=(count, PUBLIC_WIDTH), dtype=np.dtype("f4"))
+            for start, count in zip(starts, counts, strict=True)
+        ]
+
+    def _take(self, size: int) -> DeviceArray:
+        size = -(-size // 256) * 256
+        if self._free is None or self._free.nbytes < size:
+            self._free = self._arena.empty((max(size, _SLAB_BYTES),), "u1")
+        taken, self._free = self._free, self._free.after(size)
+        return taken

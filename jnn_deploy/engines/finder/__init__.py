@@ -1,0 +1,4 @@
+"""Running the finder.
+
+frame -> sheets (its pyramid) -> scout -> places -> upright crops -> verifier -> verdicts
+"""
