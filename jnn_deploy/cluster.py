@@ -82,9 +82,7 @@ def _job(model: Path | None, engine: Any, queries: Sequence[Query], options: Any
     for part in content.values():
         digest.update(part)
     for query in queries:
-        digest.update(repr((query.name, query.conf, [p.size for p in query.pictures])).encode())
-        for picture in query.pictures:
-            digest.update(picture.tobytes())
+        digest.update(query.digest)
     return _Job(digest.hexdigest(), content, (model or paths[0]).name, engine, queries, options)
 
 

@@ -1,6 +1,6 @@
 """The boxes found in one frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -47,7 +47,9 @@ class Detections:
                 raise JnnError(f"expected {name} of shape {expected}, got {actual}")
 
     @classmethod
-    def from_rows(cls, rows: NDArray[np.float32], names: Sequence[str]) -> "Detections":
+    def from_rows(
+        cls, rows: NDArray[np.float32], names: Sequence[str] | Mapping[int, str]
+    ) -> "Detections":
         """From [n, 6] of x1, y1, x2, y2, confidence and class_id, or from an engine's rows."""
         rows = row.widened(rows) if rows.shape[1] == row.PUBLIC_WIDTH else rows
         places, pose = rows[:, row.QUERY].astype(np.int64), rows[:, row.POSE]

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,7 @@ from jnn_deploy.imaging.frames import AnyFrame, GpuFrame
 from jnn_deploy.imaging.images import Color
 from jnn_deploy.imaging.rows import PUBLIC_WIDTH, Rows, no_rows
 from jnn_deploy.query import Images, Query, listed, names_of
-
-if TYPE_CHECKING:
-    from jnn_deploy.stream import Stream
+from jnn_deploy.stream import Stream
 
 Queries = Query | Sequence[Query]
 MAX_BATCH = 1024
@@ -178,10 +176,8 @@ class Detector(Runner):
         conf: float | None = None,
         iou: float | None = None,
         **options: Any,
-    ) -> "Stream":
+    ) -> Stream:
         """A `Result` for each frame of one source or several. See `Stream` for the options."""
-        from jnn_deploy.stream import Stream
-
         return Stream(self, sources, queries, conf=conf, iou=iou, **options)
 
     def close(self) -> None:
@@ -189,7 +185,11 @@ class Detector(Runner):
         self._bindings.clear()
 
     def _submit(
-        self, frames: Sequence[Any], queries: tuple[Query, ...], search: Search, stream: int | None
+        self,
+        frames: Sequence[object],
+        queries: tuple[Query, ...],
+        search: Search,
+        stream: int | None = None,
     ) -> Handle:
         engine = self.engine
         if len(frames) > MAX_BATCH:
@@ -210,9 +210,11 @@ class Detector(Runner):
         expected: Sequence[Rows],
         queries: tuple[Query, ...],
         search: Search,
+        conf: np.ndarray,
     ) -> list[Rows]:
         """Look only where things are expected. Of the rows, the query, example and pose count."""
         binding, job = self._job(queries, search)
+        job = job._replace(conf=conf[binding.order])
         spots = [binding.spots(rows) for rows in expected]
         found = self.engine.revisit(frames, spots, binding.bound, binding.before_refining(job))
         return [

@@ -1,7 +1,9 @@
 """The exceptions that users see, and the check for optional packages."""
 
+import difflib
 import importlib
 import re
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 
@@ -25,6 +27,14 @@ class DeviceError(JnnError):
     """The GPU failed. CUDA does not recover from most faults, so the process has to end."""
 
 
+def check_query_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, 1)
+            fix = f"did you mean {nearest[0]!r}?" if nearest else "check its spelling"
+            raise JnnError(f"there is no query named {name!r}", fix)
+
+
 def install_hint(extra: str) -> str:
     return f"run pip install '.[{extra}]' in the jnn-deploy folder"
 
@@ -39,7 +49,7 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
 
 def redacted(text: str) -> str:
     """Without the passwords of any addresses in it."""
-    text = re.sub(r"\b([a-z][a-z0-9+.-]+:/+[^:/@\s]*):\S*@", r"\1:***@", text)
+    text = re.sub(r"\b([a-z][a-z0-9+.-]+:/+[^:/\s]*):.*@", r"\1:***@", text)
     secret = r"\w*(?:pass|pwd|token|key|secret|auth|sig|credential)[\w-]*"
     return re.sub(rf"(?i)([?&;/_]{secret}=)[^&;\s]+", r"\1***", text) if ":/" in text else text
 

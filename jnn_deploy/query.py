@@ -5,7 +5,7 @@ import io
 import os
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
@@ -19,7 +19,7 @@ from jnn_deploy._support.files import PathLike
 from jnn_deploy.bundle import archive
 from jnn_deploy.bundle.manifest import MAX_EXAMPLES
 from jnn_deploy.engines.search import check_fraction
-from jnn_deploy.errors import JnnError
+from jnn_deploy.errors import JnnError, check_query_names
 from jnn_deploy.imaging.images import (
     Color,
     ImageLike,
@@ -195,6 +195,28 @@ class Query:
                 tuple(map(picture, index.unlike)),
                 tuple(picture(name).convert("L") if name else None for name in index.masks),
             )
+
+
+@dataclass(frozen=True)
+class QuerySettings:
+    """Settings for a list of queries: a rotation for all, and the rest by name."""
+
+    rotation: float | None = None
+    conf: Mapping[str, float] = field(default_factory=dict)
+    unlike: Mapping[str, Query] = field(default_factory=dict)
+
+    def applied(self, queries: Sequence[Query]) -> list[Query]:
+        check_query_names([*self.conf, *self.unlike], [query.name for query in queries])
+        return [
+            Query.of(
+                q,
+                None,
+                self.conf.get(q.name),
+                rotation=self.rotation,
+                unlike=self.unlike.get(q.name),
+            )
+            for q in queries
+        ]
 
 
 def listed(queries: Any) -> tuple[Query, ...]:

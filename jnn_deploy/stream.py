@@ -1,26 +1,30 @@
 """`Stream`: a detector on one source or many, with decoding and inference running ahead."""
 
 import logging
+import math
 import threading
 import time
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from jnn_deploy.detector import Detector, Queries
+from jnn_deploy._watching import Searcher, Watcher
+from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
-from jnn_deploy.imaging.frames import Frame
-from jnn_deploy.imaging.views import as_rect, clipped
-from jnn_deploy.query import Query, check_examples, listed
-from jnn_deploy.video.pipeline import Event, Pipeline
-from jnn_deploy.video.shots import Ended, Result, Sampling, Shot
+from jnn_deploy.imaging.images import Color
+from jnn_deploy.query import Query, listed
+from jnn_deploy.video.pipeline import Pipeline
+from jnn_deploy.video.shots import Ended, Event, Result, Sampling
 from jnn_deploy.video.sources import Reading, open_sources
 
 log = logging.getLogger("jnn_deploy")
+SEARCH_EVERY = 0.5  # seconds, for the finder
+_OWN_OPTIONS = "stride start end max_fps track batch audio search_every keep_skipped".split()
 
 
 @dataclass(frozen=True)
@@ -31,65 +35,38 @@ class Counters:
     worst_latency: float
     dropped: dict[str, int]  # by source
     reconnections: dict[str, int]
+    searches: dict[str, int] = field(default_factory=dict)  # frames that were searched whole
+    slowing: float = 1.0  # cameras are searched this many times less often than was asked
 
     def __str__(self) -> str:
         faults = {"dropped": self.dropped, "reconnections": self.reconnections}
         counts = "".join(f", {sum(each.values())} {name}" for name, each in faults.items() if each)
+        counts += f", searching {self.slowing:.1f}x less often" * (self.slowing > 1.05)
         return f"{self.fps:.1f} fps, latency {1000 * self.latency:.0f} ms{counts}"
-
-
-class _Search:
-    """What the pipeline's threads call. It holds no `Stream`, so a forgotten one is collected."""
-
-    def __init__(
-        self, detector: Detector, queries: tuple[Query, ...], options: dict[str, Any]
-    ) -> None:
-        self.detector, self.options = detector, options
-        self.queries = dict(enumerate(queries))  # by id; replaced whole, never changed
-
-    def prepare(self, shot: Shot) -> None:
-        if (region := self.options["roi"]) is not None:
-            region = as_rect(region, "roi")
-            clipped(region, shot.image.shape[1], shot.image.shape[0], f"for {shot.source}, roi")
-        if isinstance(shot.image, Frame) and not shot.utc:  # a live frame may yet be dropped
-            self.detector.engine.get_ready(shot.image, region)
-
-    def infer(self, shots: list[Shot]) -> Callable[[], list[Result]]:
-        queries = self.queries
-        ids, names = np.array(list(queries), np.int64), {n: q.name for n, q in queries.items()}
-        pending = self.detector.submit_batch(
-            [s.image for s in shots], [*queries.values()], **self.options
-        )
-
-        def result(shot: Shot, found: Any) -> Result:
-            found = replace(found, class_id=ids[found.class_id])
-            height, width, _ = shot.image.shape
-            where = shot.source, shot.index, shot.time, width, height
-            return Result(*where, found, names, shot.utc, shot, self.options["color"])
-
-        return lambda: list(map(result, shots, pending.wait()))
 
 
 class Stream:
     """Iterate it once. Leaving the loop, `close` and the end of a `with` block all stop it.
 
-    `stride`, `start`, `end` and `max_fps` choose frames. `track` adds `tracker_id`. `batch` is the
-    most frames that go to the engine together. `audio` keeps the sound, for `VideoWriter`.
+    `stride`, `start`, `end` and `max_fps` choose frames, and `keep_skipped` hands the others to
+    `VideoWriter` too. `search_every` is the seconds between whole searches; 0 searches every frame.
+    `track` adds `tracker_id`. `batch` is the most frames that go to the engine together. `audio`
+    keeps the sound. The other options are the fields of `Search`.
     A source that fails is logged at once, and raised when the others are done.
     """
 
     def __init__(
         self,
-        detector: Detector,
+        detector: Searcher,
         sources: Any,
-        queries: Queries,
+        queries: Query | Sequence[Query],
         *,
         conf: float | None = None,
         iou: float | None = None,
-        roi: Any = None,
+        roi: Sequence[float] | None = None,
         tile: int | None = None,
         exclusive: bool = False,
-        color: Any = "bgr",
+        color: Color = "bgr",
         stride: int = 1,
         start: float = 0.0,
         end: float | None = None,
@@ -97,34 +74,35 @@ class Stream:
         track: bool = False,
         batch: int | None = None,
         audio: bool = False,
+        search_every: float | None = None,
+        keep_skipped: bool = False,
+        **options: Any,
     ) -> None:
-        engine, sought = detector.engine, listed(queries)
-        options = {
-            "conf": conf,
-            "iou": iou,
-            "roi": roi,
-            "tile": tile,
-            "exclusive": exclusive,
-            "color": color,
-        }
-        detector.submit_batch([], sought, **options)  # refuses a bad option before anything starts
+        options |= {"conf": conf, "iou": iou, "roi": roi, "tile": tile, "exclusive": exclusive}
+        search, engine = Search.of({"color": color, **options}, _OWN_OPTIONS), detector.engine
+        if search_every is None:
+            search_every = SEARCH_EVERY if engine.manifest.finder else 0
+        if not (isinstance(search_every, Real) and 0 <= search_every < math.inf):
+            raise JnnError(f"search_every must be 0 or more seconds, not {search_every!r}")
         if batch is not None and batch < 1:
             raise JnnError(f"batch must be 1 or more, not {batch}")
-        self.sampling = Sampling(stride, start, end, max_fps)
+        self.sampling = Sampling(stride, start, end, max_fps, keep_skipped)
         self.readers = open_sources(sources, stride)
-        self._search, self._next_id = _Search(detector, sought, options), len(sought)
-        self._stop, self._lock = threading.Event(), threading.Lock()
-        self._tracker = None
-        if track:
-            from jnn_deploy.video.tracking import Tracker
-
-            self._tracker = Tracker()
-        how = Reading(self.sampling, self._stop, audio, color, engine.stream)
-        work = self._search.prepare, self._search.infer
-        self._pipeline = Pipeline(
-            self.readers, how, *work, batch or engine.max_batch, engine.stream is not None
+        moving = [reader.name for reader in self.readers if not reader.still]
+        self._watcher = Watcher(detector, listed(queries), search, search_every, track, moving)
+        self._stop, self._tally = threading.Event(), _Tally()
+        how = Reading(
+            self.sampling, self._stop, audio, color, lambda x: engine.take(x, color, keep=True)
         )
-        self._tally = _Tally()
+        following = self._watcher.schedule is not None
+        cameras = sum(reader.live for reader in self.readers) * following
+        self._pipeline = Pipeline(
+            self.readers,
+            how,
+            self._watcher,
+            batch or max(engine.max_batch, cameras),
+            overlap=engine.stream is not None and not following,
+        )
         self._events: Iterator[Event] | None = self._pipeline.events()
         self._results: Iterator[Result] | None = None
         # On the generator, which may outlive this object. It also stops the threads at exit.
@@ -144,37 +122,38 @@ class Stream:
         events, self._events = self._events, None
         if events is None:
             raise JnnError("a stream can be read once", "call stream() again")
-        return _followed(events, self._tracker, self._tally, len(self.readers))
+        return _counted(events, self._tally, len(self.readers))
 
     def add(self, query: Query) -> int:
         """Look for this too, from the next frame on. Returns its class_id."""
-        query = self._search.detector.encode(query)
-        with self._lock:
-            now = self._search.queries
-            if any(other.name == query.name for other in now.values()):
-                raise JnnError(f"the stream has a query named {query.name!r}", "give another name")
-            check_examples(examples := sum(len(q.pictures) for q in (query, *now.values())))
-            self._search.detector.engine.check_room(examples)
-            self._search.queries, self._next_id = {**now, self._next_id: query}, self._next_id + 1
-            return self._next_id - 1
+        return self._watcher.add(query)
 
     def remove(self, query: Query | str) -> None:
-        with self._lock:
-            now = self._search.queries
-            rest = {n: other for n, other in now.items() if query not in (other, other.name)}
-            if len(rest) == len(now):
-                raise JnnError(f"the stream has no query {getattr(query, 'name', query)!r}")
-            self._search.queries = rest
+        self._watcher.remove(query)
 
     @property
     def counters(self) -> Counters:
-        tally = self._tally
+        tally, schedule = self._tally, self._watcher.schedule
         times, delays = np.array(list(tally.recent) or [(0.0, 0.0)]).T
-        fps = (len(times) - 1) / max(times[-1] - times[0], 1e-9)
-        latencies = float(np.median(delays)), float(delays.max())
         return Counters(
-            tally.frames, fps, *latencies, dict(self._pipeline.dropped), dict(tally.reconnections)
+            tally.frames,
+            (len(times) - 1) / max(times[-1] - times[0], 1e-9),
+            float(np.median(delays)),
+            float(delays.max()),
+            dict(self._pipeline.dropped),
+            dict(tally.reconnections),
+            dict(tally.searches),
+            schedule.slowing if schedule else 1.0,
         )
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Spent so far on decoding, searching and following. The first overlaps the others."""
+        return {"decode": self._pipeline.reading_seconds, **self._watcher.seconds}
+
+    @property
+    def stopped_early(self) -> bool:
+        return not self._pipeline.finished
 
     def stop(self) -> None:
         """End the loop soon. Safe from another thread or a signal handler."""
@@ -197,28 +176,29 @@ class Stream:
 
 class _Tally:
     def __init__(self) -> None:
-        self.frames, self.reconnections = 0, Counter[str]()
+        self.frames, self.reconnections, self.searches = 0, Counter[str](), Counter[str]()
         self.recent: deque[tuple[float, float]] = deque(maxlen=256)  # when, and after how long
 
-    def count(self, shot: Shot) -> None:
+    def count(self, result: Result) -> None:
         now = time.monotonic()
         self.frames += 1
-        self.recent.append((now, now - shot.arrived))
-        if shot.resumed:
-            self.reconnections[shot.source] += 1
+        self.recent.append((now, now - result.shot.arrived))
+        self.searches[result.source] += result.searched
+        if result.shot.resumed:
+            self.reconnections[result.source] += 1
 
 
-def _followed(events: Any, tracker: Any, tally: _Tally, sources: int) -> Iterator[Event]:
+def _counted(events: Any, tally: _Tally, sources: int) -> Iterator[Event]:
     failed: list[Ended] = []
     try:
         for event in events:
             if isinstance(event, Result):
-                tally.count(event.shot)
-            elif event.error:
+                tally.count(event)
+            elif isinstance(event, Ended) and event.error:
                 failed.append(event)
                 if sources > 1:
                     log.warning("%s", event.error)
-            yield tracker.follow(event) if tracker else event
+            yield event
     finally:
         events.close()
     if failed:

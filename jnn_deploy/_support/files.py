@@ -21,12 +21,18 @@ def existing_file(path: PathLike, kind: str) -> Path:
         raise JnnError(f"{file} does not exist", f"give the path of {kind}")
     if not os.access(file, os.R_OK):
         raise JnnError(f"{file} may not be read", "change its permissions")
+    if not file.is_file():
+        raise JnnError(f"{file} is a pipe or a device", f"save {kind} as a regular file")
     if file.stat().st_size == 0:
         raise JnnError(f"{file} is empty", f"copy it again, or give the path of {kind}")
     with file.open("rb") as stream:
         if stream.read(24).startswith(b"version https://git-lfs"):
             raise JnnError(f"{file} is a Git LFS pointer, not {kind}", "run git lfs pull")
     return file
+
+
+def is_pipe(path: PathLike) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 def read_text(path: PathLike, kind: str) -> str:

@@ -1,5 +1,6 @@
 """The CPU that this process runs on."""
 
+import math
 import platform
 from functools import cache
 from pathlib import Path
@@ -30,4 +31,23 @@ def default_threads() -> int:
     allowed = (
         len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
     )
-    return min(allowed or 1, max(2, psutil.cpu_count(logical=False) or 1))
+    return min(allowed or 1, max(2, psutil.cpu_count(logical=False) or 1), cpu_quota() or 1024)
+
+
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """The cores' worth of time that a container or a service may use, rounded up."""
+    mount, quotas = root / "sys/fs/cgroup", []
+    groups = [line.rpartition(":/")[2] for line in _words(root / "proc/self/cgroup")]
+    for group in {p for name in ["", *groups] for p in (Path(name), *Path(name).parents)}:
+        old = [mount / "cpu" / group / f"cpu.cfs_{part}_us" for part in ("quota", "period")]
+        words = _words(mount / group / "cpu.max") or [*_words(old[0]), *_words(old[1])]
+        if len(words) == 2 and all(word.isdecimal() for word in words):
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(quotas, default=None)
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -80,6 +80,13 @@ class Bundle:
         return next(found, None)
 
 
+def model_path(given: PathLike | None) -> Path | None:
+    """None for the shipped model, which the word `shipped` names too."""
+    if given is None or (os.fspath(given) == "shipped" and not os.path.isfile(given)):
+        return None
+    return Path(given)
+
+
 def is_bundle(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
@@ -95,7 +102,7 @@ def manifest_path(path: Path) -> Path:
 
 def open_bundle(given: PathLike | None = None) -> Bundle:
     """From the path of its manifest, frame graph or plan. With none, the shipped detector."""
-    named = SHIPPED if given is None else Path(given)
+    named = model_path(given) or SHIPPED
     path = manifest_path(named)
     if path != named and not _current(path, path.name).exists():
         files.existing_file(named, _KIND)
@@ -173,8 +180,16 @@ def publish(staged: Path, path: Path, manifest: Manifest) -> Bundle:
     """Move the staged files into place. Killed at any point, this leaves one whole bundle.
 
     What gets replaced waits in a side folder that readers look in first. One rename of that folder
-    is the switch from the old bundle to the new.
+    is the switch from the old bundle to the new. Exports into one place take turns.
     """
+    from filelock import FileLock
+
+    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    with FileLock(Path(tempfile.gettempdir(), f"jnn-export-{name}.lock"), mode=0o666):
+        return _publish(staged, path, manifest)
+
+
+def _publish(staged: Path, path: Path, manifest: Manifest) -> Bundle:
     previous = _previous(path)
     _roll_back(path)
     before = open_bundle(path).manifest if path.exists() else None

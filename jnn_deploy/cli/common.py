@@ -37,6 +37,14 @@ class Command(click.Command):
             "max_content_width": 100,
         }
         super().__init__(*args, **settings)
+        click.version_option(package_name="jnn-deploy", message="jnn-deploy %(version)s")(self)
+
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # A closed descriptor would be given to the next file opened, and libraries write to 2.
+        for name in ("stdin", "stdout", "stderr"):
+            if getattr(sys, name) is None:
+                setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+        return super().main(*args, **settings)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -104,6 +112,28 @@ class Numbers(click.ParamType):
         )
 
 
+class Threshold(click.ParamType):
+    """F, or NAME=F."""
+
+    name = "[NAME=]F"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str | None, float]:
+        name, equals, number = str(value).rpartition("=")
+        return name if equals else None, FRACTION.convert(number, param, ctx)
+
+
+def _model_path(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+    if not value:
+        return value
+
+    from jnn_deploy.bundle import model_path as one
+
+    return tuple(map(one, value)) if isinstance(value, tuple) else one(value)
+
+
+MODEL: dict[str, Any] = {"type": PATH, "callback": _model_path}
+
+
 def options(*decorators: Decorator) -> Decorator:
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
@@ -121,7 +151,7 @@ def take(given: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 model_option = click.option(
     "--engine",
     "model",
-    type=PATH,
+    **MODEL,
     help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
 )
 ENGINE = ("backend", "device", "precision", "threads")
@@ -135,14 +165,57 @@ engine_options = options(
     click.option("--precision", type=click.Choice(["auto", *PRECISIONS]), default="auto"),
 )
 
-SEARCH = ("conf", "iou", "roi", "tile", "exclusive")
+_BOX: dict[str, Any] = {"type": Numbers(float), "metavar": "X1,Y1,X2,Y2"}
 search_options = options(
-    click.option("--conf", type=FRACTION, help="Keep boxes that score above this."),
+    click.option(
+        "--conf",
+        type=Threshold(),
+        multiple=True,
+        help="Keep boxes that score above this. NAME=F sets one query's.",
+    ),
     click.option("--iou", type=FRACTION, help="Of boxes that overlap this much, keep the best."),
-    click.option("--roi", type=Numbers(float), metavar="X1,Y1,X2,Y2", help="Search only there."),
-    click.option("--tile", type=int, metavar="PX", help="Also search tiles, for small things."),
+    click.option("--roi", **_BOX, help="Search only there."),
+    click.option("--ignore", **_BOX, multiple=True, help="Report nothing that is centred there."),
+    click.option(
+        "--tile", type=int, metavar="PX", help="Also search tiles. The finder needs none."
+    ),
     click.option("--exclusive", is_flag=True, help="Where boxes overlap, keep the best query's."),
+    click.option("--min-size", type=float, metavar="PX", help="Default: 24, up to 1080p."),
+    click.option("--max-size", type=float, metavar="PX", help="Of a thing's longer side."),
+    click.option("--max-det", type=POSITIVE, help="The most boxes in a frame."),
+    click.option("--refine", is_flag=True, help="Align to the pixel, for screens and parts."),
 )
+QUERY_HELP = (
+    "An example picture, a saved query, or a folder with a file or sub-folder for each query. "
+    "photo.jpg#X1,Y1,X2,Y2 cuts one out, and clip.mp4@SECONDS#X1,Y1,X2,Y2 does so from video. "
+    "A repeated NAME adds an example."
+)
+query_setting_options = options(
+    click.option(
+        "--rotation",
+        type=click.FloatRange(0, 180),
+        metavar="DEGREES",
+        help="How far things may be turned, either way.",
+    ),
+    click.option(
+        "--unlike",
+        multiple=True,
+        metavar="NAME=PATH",
+        help="What the query NAME must not be taken for.",
+    ),
+)
+
+
+def query_option(required: bool) -> Decorator:
+    return click.option(
+        "--query",
+        "queries",
+        multiple=True,
+        required=required,
+        metavar="[NAME=]PATH",
+        help=QUERY_HELP,
+    )
+
 
 SETTINGS = ("size", "layout", "anchors", "conf")
 setting_options = options(

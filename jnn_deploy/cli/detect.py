@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,27 +11,33 @@ from jnn_deploy.cli import common
 from jnn_deploy.cli.common import PATH, POSITIVE
 from jnn_deploy.errors import DeviceError, JnnError
 
-_SAMPLING = ("stride", "start", "end", "max_fps", "track", "batch")
+if TYPE_CHECKING:
+    from jnn_deploy.cli.outputs import Outputs
+    from jnn_deploy.stream import Stream
+
+_SAMPLING = ("stride", "start", "end", "max_fps", "track", "batch", "search_every", "keep_skipped")
+NOTHING_FOUND = 3
 
 
 @click.command("jnn-detect", cls=common.Command)
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
 @common.model_option
-@click.option(
-    "--query",
-    "queries",
-    multiple=True,
-    required=True,
-    metavar="[NAME=]PATH",
-    help="An example picture, a saved query, or a folder with a file or sub-folder for each query. "
-    "photo.jpg#X1,Y1,X2,Y2 cuts one out, and clip.mp4@SECONDS#X1,Y1,X2,Y2 does so from video.",
-)
+@common.query_option(required=True)
+@common.query_setting_options
 @click.option("--save", type=PATH, help="Draw the boxes into a video, a picture or a folder.")
+@click.option("--save-all", "keep_skipped", is_flag=True, help="Save skipped frames too.")
 @click.option("--jsonl", type=PATH, help="A line of JSON for each frame; - is stdout.")
 @click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
 @click.option("--show", is_flag=True, help="In a window. Q closes it.")
 @click.option("--track", is_flag=True, help="Give each thing an id that lasts.")
 @common.search_options
+@click.option("--require", is_flag=True, help=f"Exit with {NOTHING_FOUND} if nothing is found.")
+@click.option(
+    "--search-every",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Follow things between searches. Default: 0.5 for the finder; 0 searches every frame.",
+)
 @click.option("--stride", type=POSITIVE, default=1, help="Search every Nth frame.")
 @click.option("--start", type=float, default=0.0, metavar="SECONDS")
 @click.option("--end", type=float, metavar="SECONDS")
@@ -45,6 +51,7 @@ def main(
     model: Path | None,
     queries: tuple[str, ...],
     ray: str | None,
+    require: bool,
     **given: Any,
 ) -> None:
     """Find each query in images, folders, videos, webcams (0) and RTSP or HTTP streams.
@@ -53,16 +60,20 @@ def main(
     in UTC, so that files roll over.
     """
     from jnn_deploy.cli.outputs import Outputs
-    from jnn_deploy.cli.queries import read_queries, split_name
+    from jnn_deploy.cli.queries import read_queries, split_name, take_search
     from jnn_deploy.detector import Detector
     from jnn_deploy.video.sources import Source, open_sources
 
     engine = common.take(given, common.ENGINE)
-    options = common.take(given, (*common.SEARCH, *_SAMPLING))
+    options, settings, unlike_files = take_search(given)
+    options |= common.take(given, _SAMPLING)
     outputs = Outputs(**given)
     named = [Source(origin, name) for name, origin in map(split_name, sources)]
     readers = open_sources(named, options["stride"])
     sought, query_files = read_queries(queries)
+    sought = settings.applied(sought)
+    if ray and require:
+        raise JnnError("--require does not go with --ray", "look at the result files instead")
     if ray:
         from jnn_deploy.cluster import sweep
 
@@ -79,16 +90,20 @@ def main(
                 progress,
             )
         return
-    outputs.check(readers, query_files, model)
+    outputs.check(readers, [*query_files, *unlike_files], model)
     with Detector(model, **engine) as detector:
-        _run(detector.stream(named, sought, audio=outputs.save is not None, **options), outputs)
+        stream = detector.stream(readers, sought, audio=outputs.save is not None, **options)
+        if not _run(stream, outputs) and require:
+            sys.exit(NOTHING_FOUND)
 
 
-def _run(stream: Any, outputs: Any) -> None:
+def _run(stream: "Stream", outputs: "Outputs") -> bool:
+    """Whether anything was found."""
     from jnn_deploy.cli.outputs import expected_frames
+    from jnn_deploy.video.shots import Result
 
     signals: list[int] = []
-    failure = None
+    failure, found = None, False
 
     def stop(number: int) -> None:  # between two results, so that every file ends whole
         signals.append(number)
@@ -109,13 +124,17 @@ def _run(stream: Any, outputs: Any) -> None:
                     failure, event = error, None
                 if event is None:
                     break
+                found |= isinstance(event, Result) and len(event.detections) > 0
                 for sink in sinks:
                     sink.take(event)
                 if sys.stderr.isatty():
                     progress(stream.counters.frames, total, str(stream.counters))
+        for sink in sinks if stream.stopped_early else ():
+            sink.close(keep=False)
     if moving and stream.counters.frames:
         common.say(f"{stream.counters.frames} frames: {stream.counters}")
     if failure:
         raise failure
     if signals:
         sys.exit(128 + signals[0])
+    return found

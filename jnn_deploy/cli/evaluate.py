@@ -8,13 +8,14 @@ import click
 from jnn_deploy.cli import common
 from jnn_deploy.cli.common import PATH, POSITIVE
 from jnn_deploy.engines import PRECISIONS
+from jnn_deploy.errors import JnnError
 
 
 @click.command("jnn-eval", cls=common.Command)
 @click.option(
     "--engine",
     "models",
-    type=PATH,
+    **common.MODEL,
     multiple=True,
     help="A bundle or checkpoint; repeat it to compare. Default: the shipped model.",
 )
@@ -35,6 +36,7 @@ from jnn_deploy.engines import PRECISIONS
 )
 @click.option("--wrong-queries", is_flag=True, help="A control: give each class another's query.")
 @common.search_options
+@common.query_setting_options
 @click.option(
     "--ways",
     type=click.IntRange(min=2),
@@ -49,15 +51,18 @@ from jnn_deploy.engines import PRECISIONS
 @click.option("--force", is_flag=True, help="Replace earlier results in --out.")
 def main(models: tuple[Path, ...], precisions: tuple[str, ...], **given: Any) -> None:
     """Score a detector (AP) or a recognizer (one-shot accuracy) on labelled data."""
+    from jnn_deploy.cli.queries import take_search
     from jnn_deploy.evaluation.run import Evaluation, compare
 
     machine = common.take(given, ("backend", "device", "threads"))
-    search = common.take(given, common.SEARCH)
+    search, given["settings"], _ = take_search(given)
     entrants = [
         (model, precision) for model in models or [None] for precision in precisions or ["auto"]
     ]
     with common.progress_bar("scenes") as progress:
-        labels, table = compare(
+        labels, table, failures = compare(
             entrants, machine, Evaluation(search=search, **given), common.say, progress
         )
     common.print_table(["", *labels], table)
+    if failures:
+        raise JnnError("; ".join(failures))

@@ -11,7 +11,7 @@ from jnn_deploy.errors import JnnError
 
 
 @click.command("jnn-export", cls=common.Command)
-@click.argument("source", type=PATH, required=False)
+@click.argument("source", **common.MODEL, required=False)
 @click.option("--fp16", is_flag=True, help="Add an FP16 variant. A CPU with BF16 runs it in that.")
 @click.option("--int8", is_flag=True, help="Add an INT8 variant. Needs --calib.")
 @click.option("--fp32", is_flag=True, help="Make FP32 a bundle's default again, plans included.")

@@ -8,7 +8,7 @@ from jnn_deploy.cli import common
 
 
 @click.command("jnn-info", cls=common.Command)
-@click.argument("bundle", type=common.PATH, required=False)
+@click.argument("bundle", **common.MODEL, required=False)
 def main(bundle: Path | None) -> None:
     """Show the devices and back ends here, why any is missing, and what a bundle holds."""
     from jnn_deploy.bundle import open_bundle

@@ -10,9 +10,9 @@ from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.drawing import check_picture_name
 from jnn_deploy.report.summary import Summary, summary_paths
 from jnn_deploy.stream import Stream
-from jnn_deploy.video.paths import Pattern
+from jnn_deploy.video.paths import Pattern, partial_name
 from jnn_deploy.video.sinks import JsonLines, Pictures, Printed, Sink, Window
-from jnn_deploy.video.sources import Reader
+from jnn_deploy.video.sources import Reader, Unreadable
 
 STDOUT = Path("-")
 
@@ -29,7 +29,11 @@ class Outputs:
         fresh: list[Path] = [*summary_paths(self.summary)] if self.summary else []
         growing: list[Path] = []  # appended to, or given another name if taken
         for still in (True, False) if self.save else ():
-            if names := [reader.name for reader in readers if reader.still == still]:
+            if names := [
+                reader.name
+                for reader in readers
+                if reader.still == still and not isinstance(reader, Unreadable)
+            ]:
                 pattern = self._saved(names, still)
                 if len(names) > 1 and not pattern.by_source:
                     raise JnnError(
@@ -43,11 +47,11 @@ class Outputs:
             growing += live
             fresh += {pattern.path(reader.name) for reader in readers} - live
         sources = [*inputs, *model_files(model), *(reader.path for reader in readers)]
-        check_outputs([*fresh, *growing], sources, force=True)
+        check_outputs([*fresh, *growing, *map(partial_name, fresh)], sources, force=True)
         check_outputs(fresh, [], self.force)
 
     def sinks(self, stream: Stream) -> Iterator[Sink]:
-        stills = [reader.name for reader in stream.readers if reader.still]
+        stills = [reader.name for reader in stream.readers if reader.still and reader.path]
         clips = [reader.name for reader in stream.readers if not reader.still]
         if self.show:
             yield Window(stream.stop)

@@ -1,48 +1,83 @@
-"""What --query accepts: [NAME=]PATH[@SECONDS][#X1,Y1,X2,Y2]."""
+"""What --query accepts, [NAME=]PATH[@SECONDS][#X1,Y1,X2,Y2], and the flags that go with it."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from jnn_deploy.cli.common import take
+from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import list_images
-from jnn_deploy.query import Query, check_examples, query_paths
+from jnn_deploy.query import Query, QuerySettings, check_examples, query_paths
 
-_PLACE = re.compile(r"(.+?)(?:@(\d+\.?\d*))?(?:#([-\d.]+(?:,[-\d.]+){3}))?", re.S)
+_BOX, _TIME = (
+    re.compile(r"(.+)#([-\d.]+(?:,[-\d.]+){3})", re.S),
+    re.compile(r"(.+)@(\d+\.?\d*)", re.S),
+)
+
+
+class _Place(NamedTuple):
+    path: Path
+    time: float | None
+    box: list[str] | None
+
+
+def _place(text: str) -> _Place:
+    """Each ending is taken off only while what is left is no file."""
+    box = time = None
+    if not os.path.exists(text) and (found := _BOX.fullmatch(text)):
+        text, box = found[1], found[2].split(",")
+    if not os.path.exists(text) and (found := _TIME.fullmatch(text)):
+        text, time = found[1], float(found[2])
+    return _Place(Path(text), time, box)
 
 
 def split_name(text: str) -> tuple[str | None, str]:
     """NAME=REST, unless the whole is a file or the = belongs to an address."""
-    places = [] if os.path.exists(text) else [n for n, c in enumerate(text) if c == "=" and n]
+
+    def exists(rest: str) -> bool:
+        return bool(rest) and (os.path.exists(_place(rest).path) or bool(glob.glob(rest)))
+
+    places = [] if exists(text) else [n for n, c in enumerate(text) if c == "=" and n]
     places = [n for n in places if "://" not in text[:n]]
-    at = next((n for n in places if os.path.exists(text[n + 1 :])), places[0] if places else None)
+    at = next((n for n in places if exists(text[n + 1 :])), places[0] if places else None)
     return (None, text) if at is None else (text[:at], text[at + 1 :])
 
 
 def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
     """The queries, and the files that they came from."""
-    wanted: list[tuple[Path, str | None, float | None, list[str] | None]] = []
-    for argument in arguments:
-        name, text = split_name(argument)
-        parts = None if os.path.exists(text) else _PLACE.fullmatch(text)
-        place, time, box = parts.groups() if parts else (text, None, None)
-        path = Path(place)
-        paths = query_paths(path) if path.is_dir() and name is None else [path]
-        wanted += [
-            (each, name, float(time) if time else None, box.split(",") if box else None)
-            for each in paths
-        ]
-    files = [
-        file for path, *_ in wanted for file in (list_images(path) if path.is_dir() else [path])
-    ]
+    wanted: list[tuple[str | None, _Place]] = []
+    for name, text in map(split_name, arguments):
+        place = _place(text)
+        paths = query_paths(place.path) if place.path.is_dir() and name is None else [place.path]
+        wanted += [(name, place._replace(path=path)) for path in paths]
+    paths = [place.path for _, place in wanted]
+    files = [file for path in paths for file in (list_images(path) if path.is_dir() else [path])]
     check_examples(len(files) or 1)
     queries: dict[str, Query] = {}
-    for path, name, seconds, corners in wanted:
+    for name, (path, seconds, corners) in wanted:
         query = Query.of(path, name, box=corners, time=seconds)  # type: ignore[arg-type]
-        if queries.setdefault(query.name, query) is not query:
+        if query.name in queries and name is None:
             raise JnnError(
                 f"two queries are named {query.name}",
-                f"write NAME={path} for one, or put examples of one thing in one folder",
+                f"write NAME={path} for one, or give both one NAME= if they show one thing",
             )
+        queries[query.name] = queries[query.name].joined(query) if query.name in queries else query
     return list(queries.values()), files
+
+
+def take_search(given: dict[str, Any]) -> tuple[dict[str, Any], QuerySettings, list[Path]]:
+    """Take the search and query flags from a command's arguments. Also gives --unlike's files."""
+    thresholds = dict(given.pop("conf"))
+    given["conf"] = thresholds.pop(None, None)
+    options = take(given, [name for name in Search.names() if name != "color"])
+    Search.of(options)
+    arguments = given.pop("unlike")
+    if nameless := [text for text in arguments if split_name(text)[0] is None]:
+        raise JnnError(f"--unlike {nameless[0]} names no query", "write it as NAME=PATH")
+    unlike, files = read_queries(arguments)
+    settings = QuerySettings(given.pop("rotation"), thresholds, {q.name: q for q in unlike})
+    return options, settings, files

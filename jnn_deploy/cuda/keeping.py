@@ -1,4 +1,4 @@
-"""Device memory that outlives a call, without an allocation for each: copied frames, and results."""
+"""Device memory that outlives a call, with no allocation for each: frames and results."""
 
 import weakref
 from collections import deque

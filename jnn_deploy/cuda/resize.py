@@ -10,22 +10,17 @@ from numpy.typing import NDArray
 
 from jnn_deploy.cuda.arena import Arena
 from jnn_deploy.cuda.device import DeviceArray
+from jnn_deploy.imaging.colour import yuv_terms
 from jnn_deploy.imaging.frames import GpuFrame
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.imaging.views import View
 
 SOURCE = np.dtype([("planes", "u8", 2), ("strides", "i8", 4), ("yuv", "f4", 6)])
-_LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and blue
 
 
 def source_record(frame: GpuFrame) -> tuple[Any, ...]:
     """A frame as the kernel's `Source`."""
-    yuv: tuple[float, ...] = (0,) * 6
-    if frame.nv12:
-        red, blue = _LUMA_WEIGHTS[frame.nv12.matrix]
-        black, luma, chroma = (0, 1.0, 2.0) if frame.nv12.full_range else (16, 255 / 219, 255 / 112)
-        red_v, blue_u, green = chroma * (1 - red), chroma * (1 - blue), 1 - red - blue
-        yuv = black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
+    yuv = yuv_terms(frame.nv12.matrix, frame.nv12.full_range) if frame.nv12 else (0,) * 6
     return (frame.pointer, frame.chroma[0]), (*frame.strides, frame.chroma[1]), yuv
 
 

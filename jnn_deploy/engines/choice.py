@@ -8,7 +8,7 @@ from typing import Any
 from jnn_deploy._support import cache, files
 from jnn_deploy._support.files import PathLike
 from jnn_deploy._support.machine import default_threads
-from jnn_deploy.bundle import Bundle, is_bundle, manifest_path, open_bundle
+from jnn_deploy.bundle import Bundle, is_bundle, manifest_path, model_path, open_bundle
 from jnn_deploy.cuda.device import Device, NoGpuError, open_gpu
 from jnn_deploy.engines import BACKENDS, PRECISIONS, backend_class, race
 from jnn_deploy.engines.contract import Engine
@@ -29,7 +29,7 @@ def open_engine(
 ) -> Engine:
     """`task`, if given, is what the model must be: "detector" or "recognizer"."""
     _check_choices(backend, device, precision, threads)
-    file = None if path is None else Path(path)
+    file = model_path(path)
     names = _backends_for(file, backend)
     bundle = open_bundle(file) if file is None or is_bundle(file) else None
     if bundle:

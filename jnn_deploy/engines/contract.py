@@ -126,8 +126,7 @@ class Engine(ABC):
     def run(self, role: str, known: Mapping[str, Resident]) -> dict[str, Floats]:
         """One graph's outputs by name. `known` holds its inputs, on the host or resident."""
         graph = self.manifest.graphs[role]
-        with self.turn():
-            outputs = self._run(role, {tensor.name: known[tensor.name] for tensor in graph.inputs})
+        outputs = self._run(role, {tensor.name: known[tensor.name] for tensor in graph.inputs})
         return {tensor.name: x for tensor, x in zip(graph.outputs, outputs, strict=True)}
 
     def encode(self, picture: Image.Image, rotation: float = 0, unlike: bool = False) -> Cache:
@@ -208,7 +207,7 @@ class Engine(ABC):
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Only inside this may a thread touch the back end, or the engine's CUDA stream."""
+        """Only inside this may a thread touch the engine's CUDA stream."""
         with self._lock:
             yield
 

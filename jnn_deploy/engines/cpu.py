@@ -30,6 +30,11 @@ class CpuEngine(Engine):
     def __init__(self, backend: CpuBackend) -> None:
         super().__init__(backend)
         self._local = threading.local()
+        # A live search runs the finder's scout while another thread follows with its verifier.
+        apart = self.manifest.finder is not None
+        self._turns = {
+            role: threading.RLock() if apart else self._lock for role in self.manifest.roles
+        }
         threads = backend.threads  # they start on the first large frame
         self._helpers = ThreadPoolExecutor(threads, "jnn-resize") if threads > 1 else None
 
@@ -83,7 +88,8 @@ class CpuEngine(Engine):
         return CpuFinder(self.run, self.timed, bound.bank, job.search, job.conf, job.iou)
 
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
-        return self.backend.run(role, feeds)
+        with self._turns[role]:
+            return self.backend.run(role, feeds)
 
     def _prepare(self, frame: HostFrame, view: View, color: Color) -> Pixels:
         left, top, right, bottom = view.crop

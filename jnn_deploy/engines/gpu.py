@@ -155,12 +155,13 @@ class CudaEngine(Engine):
 
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         shapes = {name: x.shape for name, x in feeds.items()}
-        network = self._networks.get(role, **self.manifest.output_sizes(role, shapes))
-        arrays = {
-            n: x if isinstance(x, DeviceArray) else self.resident(x) for n, x in feeds.items()
-        }
-        network.queue(arrays)
-        return [output.download(self.gpu, self.stream) for output in network.outputs.values()]
+        with self.turn():
+            network = self._networks.get(role, **self.manifest.output_sizes(role, shapes))
+            arrays = {
+                n: x if isinstance(x, DeviceArray) else self.resident(x) for n, x in feeds.items()
+            }
+            network.queue(arrays)
+            return [output.download(self.gpu, self.stream) for output in network.outputs.values()]
 
 
 class _Running(Handle):

@@ -37,7 +37,7 @@ class Slot:
         self._uploads: dict[int, tuple[Pixels, DeviceArray]] = {}
 
     def upload(self, index: int, pixels: Pixels, color: Color, stream: int) -> GpuFrame:
-        """A reversed or four-channel view goes up as it lies, since the kernels take any strides."""
+        """A reversed or four-channel view goes up as it lies: the kernels take any strides."""
         reach = [stride * (n - 1) for stride, n in zip(pixels.strides, pixels.shape, strict=True)]
         before, span = -sum(min(0, n) for n in reach), 1 + sum(map(abs, reach))
         as_it_lies = span <= 1.5 * pixels.size or pixels.strides[1:] != (3, 1)

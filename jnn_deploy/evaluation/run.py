@@ -12,8 +12,10 @@ from jnn_deploy.datasets.classes import Classes, read_classes
 from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.evaluation import detection, recognition, report, trials
+from jnn_deploy.query import QuerySettings
 from jnn_deploy.recognizer import Recognizer
 
 _FILES = ("scores.json", "precision-recall.png", "sheet.jpg", "roc.png")
@@ -30,6 +32,7 @@ class Evaluation:
     queries: Path | None = None
     wrong_queries: bool = False
     search: Mapping[str, Any] = field(default_factory=dict)
+    settings: QuerySettings = field(default_factory=QuerySettings)
     ways: int = 5
     episodes: int = 1000
     scenes: int = 200
@@ -44,8 +47,11 @@ def compare(
     job: Evaluation,
     say: Say = print,
     progress: Progress = unwatched,
-) -> tuple[list[str], report.Table]:
-    """Each entrant is a model and a precision. Returns the table's column labels and rows."""
+) -> tuple[list[str], report.Table, list[str]]:
+    """Each entrant is a model and a precision.
+
+    Returns the table's column labels and rows, and why any entrant could not be scored.
+    """
     if bool(job.paths) == bool(job.patterns or job.photos):
         raise JnnError("give the test data as --data, or as --patterns with --photos")
     if job.out:
@@ -54,24 +60,37 @@ def compare(
     results: dict[str, Any] = {}
     task = None
     test: Any = None
+    failures: list[JnnError] = []
     for model, precision in entrants:
-        engine = open_engine(model, precision=precision, task=task, **machine)
+        try:
+            engine = open_engine(model, precision=precision, task=task, **machine)
+        except JnnError as error:
+            failures.append(error)
+            continue
         task = engine.manifest.task
         test = test or (_trial if task == "detector" else _episodes)(job, say)
         label = f"{model or 'shipped'}, {engine.backend.name} {engine.precision}"
-        if task == "detector":
-            with Detector(engine) as detector:
-                results[label] = detection.evaluate(detector, test, progress=progress, **job.search)
-        else:
-            with Recognizer(engine) as recognizer:
-                results[label] = recognition.evaluate(recognizer, test)
+        try:
+            results[label] = _score(engine, test, job, progress)
+        except JnnError as error:
+            failures.append(error)
+    if not results:
+        raise failures[0]
     if task == "detector":
         if job.out:
             report.write_detection(results, test, job.out)
-        return list(results), report.detection_table(results)
+        return list(results), report.detection_table(results), list(map(str, failures))
     if job.out:
         report.write_recognition(results, job.out)
-    return list(results), report.recognition_table(results)
+    return list(results), report.recognition_table(results), list(map(str, failures))
+
+
+def _score(engine: Engine, test: Any, job: Evaluation, progress: Progress) -> Any:
+    if engine.manifest.task == "detector":
+        with Detector(engine) as detector:
+            return detection.evaluate(detector, test, progress=progress, **job.search)
+    with Recognizer(engine) as recognizer:
+        return recognition.evaluate(recognizer, test)
 
 
 def _trial(job: Evaluation, say: Say) -> Any:
@@ -89,6 +108,7 @@ def _trial(job: Evaluation, say: Say) -> Any:
         trial = replace(trials.from_pasting(source, job.scenes, seed=job.seed), notes=notes)
     for note in trial.notes:
         say(f"Note: {note}")
+    trial = replace(trial, queries=job.settings.applied(trial.queries))
     return trial.with_wrong_queries() if job.wrong_queries else trial
 
 

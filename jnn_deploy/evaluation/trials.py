@@ -31,7 +31,7 @@ class Trial:
         """Each class gets the next one's pictures. A model that ignores its query loses nothing."""
         others = [*self.queries[1:], self.queries[0]]
         queries = [
-            Query(q.name, other.pictures) for q, other in zip(self.queries, others, strict=True)
+            replace(other, name=q.name) for q, other in zip(self.queries, others, strict=True)
         ]
         return replace(self, queries=queries)
 
@@ -44,7 +44,7 @@ def from_annotations(data: Annotated, folder: Path | None = None, seed: int = 0)
     lonely = data.lonely()
     for name, sightings in examples.items():
         if name in given:
-            queries.append(Query(name, given[name].pictures))
+            queries.append(replace(given[name], conf=None))
         elif folder or name in lonely:
             why = f"has no picture in {folder}" if folder else "is in one photo only"
             notes.append(f"class {name} {why}; it was left out")

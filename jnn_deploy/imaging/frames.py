@@ -1,44 +1,81 @@
 """Frames that are not host arrays: a decoder's, converted on first use, and those on a GPU."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging import colour
 from jnn_deploy.imaging.images import Color, Pixels, check_size, to_pixels
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
 LEGACY_STREAM = 1
+DEEP = ("gray16le", "gray16be")  # formats whose data may not fill them
+_MATRICES = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601"}  # by H.273's numbers
+_FULL_RANGE = 2
 
 
 class Frame:
-    """A PyAV video frame, with the phone's rotation applied."""
+    """A PyAV video frame as a viewer shows it: turned upright, with square pixels."""
 
-    def __init__(self, picture: Any, converter: Any) -> None:
+    def __init__(
+        self, picture: Any, converter: Callable[[Any, int], Pixels], aspect: float = 1.0
+    ) -> None:
+        """`converter` gives BGR of a given width. `aspect` is a pixel's width over its height."""
         self._picture, self._converter = picture, converter
         self._bgr: Pixels | None = None
         self.scaled: dict[Any, Pixels] = {}  # network inputs made ahead of time, by their crop
         self._turns = round(picture.rotation / 90) % 4
-        sides = (picture.height, picture.width)
+        self._width = max(1, round(picture.width * aspect))
+        sides = (picture.height, self._width)
         self.shape = (*(sides[::-1] if self._turns % 2 else sides), 3)
-        check_size(picture.width, picture.height)
+        check_size(self._width, picture.height)
 
     @property
     def decoded(self) -> Any:
-        """The decoder's own frame, if that is upright."""
-        return None if self._turns else self._picture
+        """The decoder's own frame, if a plain conversion shows that rightly."""
+        picture = self._picture
+        special = picture.color_trc in (colour.PQ, colour.HLG) or picture.format.name in DEEP
+        return None if self._turns or special or self._width != picture.width else picture
 
     @property
     def bgr(self) -> Pixels:
         return self.convert() if self._bgr is None else self._bgr
 
+    def grey(self) -> Pixels:
+        return self._plane(0) if self._is_plain_yuv() else self.bgr[..., 1]
+
     def part(self, rect: tuple[int, int, int, int]) -> Pixels:
-        return self.bgr[rect[1] : rect[3], rect[0] : rect[2]]
+        """In BGR. A small part is converted alone."""
+        left, top, right, bottom = rect
+        large = 8 * (right - left) * (bottom - top) > self.shape[0] * self.shape[1]
+        if large or not self._is_plain_yuv():
+            return self.bgr[top:bottom, left:right]
+        rows, columns = np.arange(top, bottom) // 2, np.arange(left, right) // 2
+        chroma = [self._plane(n)[rows[0] : rows[-1] + 1, columns][rows - rows[0]] for n in (1, 2)]
+        planes, picture = (
+            np.dstack([self._plane(0)[top:bottom, left:right], *chroma]),
+            self._picture,
+        )
+        full = picture.color_range == _FULL_RANGE or picture.format.name == "yuvj420p"
+        return colour.yuv_to_bgr(planes, _MATRICES[picture.colorspace], full)
 
     def convert(self) -> Pixels:
-        self._bgr = np.ascontiguousarray(np.rot90(self._converter(self._picture), self._turns))
+        converted = self._converter(self._picture, self._width)
+        self._bgr = np.ascontiguousarray(np.rot90(converted, self._turns))
         return self._bgr
+
+    def _is_plain_yuv(self) -> bool:
+        picture = self.decoded
+        plain = picture is not None and picture.format.name in ("yuv420p", "yuvj420p")
+        return plain and picture.colorspace in _MATRICES
+
+    def _plane(self, number: int) -> Pixels:
+        plane = self._picture.planes[number]
+        rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size)
+        return rows.reshape(plane.height, -1)[:, : plane.width]
 
 
 def reformat(converter: Any, picture: Any, **settings: Any) -> Any:

@@ -1,6 +1,7 @@
 """Every picture enters here: a path, a PIL image or an array becomes upright 8-bit pixels."""
 
 import io
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,15 +10,17 @@ from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from jnn_deploy._support.files import PathLike, existing_file
 from jnn_deploy.errors import JnnError, first_line, require
+from jnn_deploy.imaging.colour import used_bits
 
 Pixels = NDArray[np.uint8]
 ImageLike = PathLike | bytes | Image.Image | NDArray[Any]
 Color = Literal["bgr", "rgb"]
 
+log = logging.getLogger("jnn_deploy")
 MAX_PIXELS = 150_000_000
 IMAGE_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
@@ -72,6 +75,20 @@ def read_image(path: PathLike) -> Image.Image:
     return decode_image(file, str(file))
 
 
+def read_pages(path: PathLike) -> Iterator[tuple[Image.Image, float]]:
+    """Every frame of an animation or page of a TIFF, each with the second at which it shows."""
+    file, seconds = _image_file(path), 0.0
+    with _opened(file, str(file)) as image:
+        for page in ImageSequence.Iterator(image) if _pages(image) > 1 else [image]:
+            yield _upright(page), seconds
+            seconds += page.info.get("duration", 0) / 1000
+
+
+def _pages(image: Image.Image) -> int:
+    """A phone's JPEG may carry a depth map or a preview, which no viewer shows."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
 def upright_size(path: PathLike) -> tuple[int, int]:
     """As `read_image` would give it. A JPEG is decoded at an eighth of its size, to check it."""
     file = _image_file(path)
@@ -96,6 +113,8 @@ def _image_file(path: PathLike) -> Path:
 def decode_image(content: Path | IO[bytes], file: str) -> Image.Image:
     """As `read_image`, for a member of an archive too. `file` is its name in errors."""
     with _opened(content, file) as image:
+        if _pages(image) > 1:
+            log.warning("%s has %d frames, and only the first is used", file, _pages(image))
         return _upright(image)
 
 
@@ -150,7 +169,9 @@ def _upright(image: Image.Image) -> Image.Image:
     check_size(*image.size)
     picture = ImageOps.exif_transpose(image)
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+        values = np.asarray(picture).clip(0, 65535)
+        bits = used_bits(values, getattr(image, "filename", "") or "the picture")
+        picture = Image.fromarray((values >> (bits - 8)).astype(np.uint8))
     if picture.mode == "F" and np.nanmax(np.asarray(picture)) <= 1:  # floats it takes as 0..255
         picture = picture.point(lambda value: value * 255 + 0.5)
     return picture.convert("RGBA" if picture.has_transparency_data else "RGB")

@@ -1,23 +1,28 @@
 """Containers to timed frames, through PyAV."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from jnn_deploy._support.files import PathLike, existing_file
+from jnn_deploy._support.files import PathLike, existing_file, is_pipe
 from jnn_deploy.errors import JnnError, redacted
-from jnn_deploy.imaging.frames import Frame, reformat
+from jnn_deploy.imaging import colour
+from jnn_deploy.imaging.frames import DEEP, Frame, reformat
 from jnn_deploy.imaging.images import Pixels, to_picture
-from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot, Sound
+from jnn_deploy.video.shots import Ended, Item, Sampler, Sampling, Shot, Sound
 
 log = logging.getLogger("jnn_deploy")
 PATIENCE = 10.0  # seconds, for a network that should be delivering
+UNTIMED = ("h264", "hevc", "jpeg_pipe", "mjpeg", "mpjpeg")  # FFmpeg makes up their times
 _TEXT_FORMATS = ("tty", "bin", "xbin", "idf")  # FFmpeg plays text files as video
 
 
@@ -38,6 +43,8 @@ class Decoder:
         self._sound: Sound | None = [] if sounds else None
         self._interval = 1 / float(self.video.guessed_rate or self.video.average_rate or 30)
         self._converter, self._lock = VideoReformatter(), threading.Lock()
+        aspect = float(self.video.sample_aspect_ratio or 1)
+        self._aspect, self._name, self._bits = aspect if 0.2 < aspect < 5 else 1.0, name, 0
 
     def pictures(self, packets: Iterable[Any]) -> Iterator[Any]:
         for packet in packets:
@@ -53,7 +60,7 @@ class Decoder:
                 self._sound += [(frame.time, frame) for frame in frames if frame.time is not None]
 
     def frame(self, picture: Any) -> Frame:
-        return Frame(picture, self._to_bgr)
+        return Frame(picture, self._to_bgr, self._aspect)
 
     def duration(self, picture: Any) -> float:
         known = picture.duration and picture.time_base
@@ -65,9 +72,19 @@ class Decoder:
         sound, self._sound = self._sound, []
         return [(time - origin, frame) for time, frame in sound]
 
-    def _to_bgr(self, picture: Any) -> Pixels:
+    def _to_bgr(self, picture: Any, width: int) -> Pixels:
         with self._lock:
-            return reformat(self._converter, picture, format="bgr24").to_ndarray()
+            if picture.format.name in DEEP:
+                values = reformat(
+                    self._converter, picture, format="gray16le", width=width
+                ).to_ndarray()
+                self._bits = self._bits or colour.used_bits(values, self._name)
+                grey = (values >> (self._bits - 8)).clip(0, 255).astype(np.uint8)
+                return np.dstack([grey] * 3)
+            bgr = reformat(self._converter, picture, format="bgr24", width=width).to_ndarray()
+        if picture.color_trc in (colour.PQ, colour.HLG):
+            return colour.tone_mapped(bgr[..., ::-1], picture.color_trc)[..., ::-1]
+        return bgr
 
 
 class Clock:
@@ -76,9 +93,13 @@ class Clock:
     def __init__(self, origin: float | None = None, floor: float = 0.0) -> None:
         self.origin, self.next, self._last = origin, floor, -1.0
 
-    def time(self, stamp: float | None, duration: float) -> float:
-        if stamp is not None and (self.origin is None or stamp - self.origin < self._last - 1):
-            self.origin = stamp - self.next  # at the start, or where the times begin again
+    def time(self, stamp: float | None, duration: float, longest_gap: float = math.inf) -> float:
+        """A step back, or a gap over `longest_gap`, is a break in the numbering and not in time."""
+        if stamp is not None and (
+            self.origin is None
+            or not self._last - 1 <= stamp - self.origin <= self.next + longest_gap
+        ):
+            self.origin = stamp - self.next
         time = self.next if stamp is None or self.origin is None else stamp - self.origin
         self._last = max(time, self._last, 0.0)
         self.next = self._last + duration
@@ -88,7 +109,9 @@ class Clock:
 @contextmanager
 def opened(location: PathLike, name: str) -> Iterator[Any]:
     remote = isinstance(location, str) and "://" in location
-    address = location if remote else f"file:{existing_file(location, 'a video or an image')}"
+    if not (remote or is_pipe(location)):
+        existing_file(location, "a video or an image")
+    address = location if remote else f"file:{location}"
     try:
         container = av.open(
             str(address), metadata_errors="replace", timeout=PATIENCE if remote else None
@@ -107,26 +130,36 @@ def read_file(
     sampling: Sampling,
     audio: bool = False,
     stop: threading.Event | None = None,
-) -> Iterator[Shot | Ended]:
+) -> Iterator[Item]:
     """Every readable frame that the sampling takes, and then the end."""
-    skipped, origin = _frames_before(location, name, sampling.start)
+    skipped, origin = _frames_before(location, name, 0 if is_pipe(location) else sampling.start)
     with opened(location, name) as container:
         decoder, sampler = Decoder(container, name, audio, live=False), Sampler(sampling)
         clock, index, early = Clock(origin), skipped, False
+        # Broadcast recordings are spliced, and their times then jump by hours.
+        longest_gap = 10 if container.format.name in ("mpegts", "mpeg") else math.inf
         if origin is not None:
             at = int((origin + sampling.start) / decoder.video.time_base)
             container.seek(at, stream=decoder.video)
+
+        def shot(picture: Any, index: int, time: float, duration: float) -> Shot:
+            sound = decoder.take_sound(clock.origin or 0)
+            return Shot(name, index, time, decoder.frame(picture), duration, sound=sound)
+
         for picture in decoder.pictures(_packets(container, decoder)):
             duration = decoder.duration(picture)
-            time = clock.time(picture.time, duration)
+            time = clock.time(picture.time, duration, longest_gap)
             if early := sampler.is_past(time) or bool(stop and stop.is_set()):
                 break
-            if sampler.takes(time):
-                sound = decoder.take_sound(clock.origin or 0)
-                yield Shot(name, index, time, decoder.frame(picture), duration, sound=sound)
+            if item := sampler.item(time, partial(shot, picture, index, time, duration)):
+                yield item
             elif time < sampling.start - 2:
                 decoder.take_sound(0)
             index += origin is None or time >= sampling.start - 1e-6
+        if container.format.name in UNTIMED and index > 1:
+            log.warning(
+                "%s has no timestamps, so %.4g frames a second are assumed", name, 1 / duration
+            )
         if not index and not early:
             raise JnnError(f"no frame of {name} could be decoded", "copy it again")
         if decoder.damaged or (not early and clock.next < _length(decoder.video) - 1):
@@ -149,16 +182,16 @@ def picture_at(clip: PathLike, time: float) -> Any:
     """The first frame at or after that second."""
     name = redacted(str(clip))
     first = next(read_file(clip, name, Sampling(start=time)))
-    if isinstance(first, Ended):
+    if not isinstance(first, Shot):
         raise JnnError(f"{name} ends before {time} s", "give an earlier time")
-    return to_picture(first.image.bgr)
+    return to_picture(cast(Frame, first.image).bgr)
 
 
 def spread_over(clip: Path, count: int) -> Iterator[Frame]:
     """About `count` frames from all parts of it."""
     stride = -(-(count_frames(clip, Sampling()) or count) // count)
     shots = read_file(clip, str(clip), Sampling(stride=stride))
-    return (shot.image for shot in shots if isinstance(shot, Shot))
+    return (cast(Frame, shot.image) for shot in shots if isinstance(shot, Shot))
 
 
 def _packets(container: Any, decoder: Decoder) -> Iterator[Any]:

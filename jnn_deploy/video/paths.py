@@ -1,10 +1,10 @@
 """Output paths that depend on the source and the date, and files that keep what was there."""
 
+import logging
 import os
 import re
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime, timezone
 from itertools import count
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 from jnn_deploy._support import files
 from jnn_deploy._support.files import PathLike
 
+log = logging.getLogger("jnn_deploy")
 _DATE_FIELD = re.compile("%[YmdHMS]")
 _SYNC_SECONDS = 1.0
 
@@ -54,24 +55,40 @@ def unused(path: Path) -> Path:
     return next(other for other in others if not other.exists()) if path.exists() else path
 
 
+def partial_name(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.partial{path.suffix}")
+
+
 class Destination:
-    """Where a long write goes: to `path` itself if that is free, and else beside it until done."""
+    """Where a long write goes: to NAME.partial.EXT until it is whole, unless it is `in_place`."""
 
     def __init__(self, path: Path, in_place: bool = False) -> None:
         self.path, self._synced = path, time.monotonic()
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.target = files.scratch_beside(path) if path.is_file() and not in_place else path
+        self.target = (
+            path
+            if in_place or files.is_pipe(path) or path.parent == Path("/dev")
+            else partial_name(path)
+        )
+        if self.target != path:
+            self.target.unlink(missing_ok=True)
 
     def sync_now_and_then(self) -> None:
         if time.monotonic() - self._synced > _SYNC_SECONDS and self.target.is_file():
             files.flush_to_disk(self.target)
             self._synced = time.monotonic()
 
-    def finish(self, keep: bool) -> None:
-        if self.target == self.path:
+    def finish(self, keep: bool, replace: bool = True) -> None:
+        """Without `keep`, or without `replace` if the name is taken, it stays partial."""
+        if self.target == self.path or not self.target.exists():
             return
-        if keep:
+        if keep and (replace or not self.path.exists()):
             files.flush_to_disk(self.target)
             self.target.replace(self.path)
-        with suppress(FileNotFoundError):
-            self.target.unlink()
+        else:
+            log.warning("What was done so far is in %s", self.target)
+
+    def discard(self) -> None:
+        """For a file that cannot be opened as it is."""
+        if self.target != self.path:
+            self.target.unlink(missing_ok=True)

@@ -5,18 +5,26 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Protocol
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.video.shots import Ended, Result, Shot
+from jnn_deploy.video.shots import Ended, Event, Item, Shot, Skipped
 from jnn_deploy.video.sources import Reader, Reading
 
-Event = Result | Ended
-Infer = Callable[[list[Shot]], Callable[[], list[Result]]]  # submits, and gives the way to wait
 OPEN_FILES = 8
 _POLL = 0.05  # so that a signal handler need only set a flag
 _LAST_WAIT = 1.8
 _KEPT_SOUND = 1000  # audio frames of dropped shots
+
+
+class Work(Protocol):
+    def prepare(self, shot: Shot) -> None:
+        """On the source's own thread."""
+
+    def infer(self, items: list[Item]) -> Iterable[Event]:
+        """Submit them. Going through the events waits for the results."""
+
+    def close(self) -> None: ...
 
 
 class Pipeline:
@@ -24,16 +32,16 @@ class Pipeline:
         self,
         readers: Sequence[Reader],
         how: Reading,
-        prepare: Callable[[Shot], None],
-        infer: Infer,
+        work: Work,
         batch: int,
         overlap: bool,
     ) -> None:
-        """`prepare` runs on a source's thread. With `overlap`, two batches are in flight."""
-        self._how, self._prepare, self._infer = how, prepare, infer
+        """With `overlap`, two batches are in flight."""
+        self._how, self._work = how, work
+        self.finished, self.reading_seconds = False, 0.0
         self._batch, self._overlap = batch, overlap
         self._changed = threading.Condition()
-        self._inboxes: deque[deque[Shot | Ended]] = deque()
+        self._inboxes: deque[deque[Item]] = deque()
         self._outbox: deque[Event] = deque()
         self._fault: BaseException | None = None
         self._inferring = True
@@ -54,6 +62,7 @@ class Pipeline:
             while self._until(lambda: self._outbox or not self._inferring):
                 with self._changed:
                     if not self._outbox:
+                        self.finished = True
                         break
                     event = self._outbox.popleft()
                     self._changed.notify_all()
@@ -72,6 +81,7 @@ class Pipeline:
                 thread.join(
                     None if thread is self._threads[-1] else max(0, deadline - time.monotonic())
                 )
+        self._work.close()
 
     def _thread(self, name: str, work: Callable[..., None], *args: Any) -> threading.Thread:
         def guarded() -> None:
@@ -100,7 +110,7 @@ class Pipeline:
             return accepted
 
     def _read(self, readers: deque[Reader]) -> None:
-        inbox: deque[Shot | Ended] = deque()
+        inbox: deque[Item] = deque()
         with self._changed:
             self._inboxes.append(inbox)
         while not self._how.stop.is_set():
@@ -114,24 +124,30 @@ class Pipeline:
                 for item in items:
                     if isinstance(item, Shot) and reader.live:
                         self._replace(inbox, item)
+                    elif isinstance(item, Skipped) and reader.live and len(inbox) > 2:
+                        continue
                     elif not self._put(inbox, item, max(3, min(self._batch, 8))):
                         return
 
     def _items(self, reader: Reader) -> Any:
         try:
+            start = time.perf_counter()
             for item in reader.read(self._how):
                 if isinstance(item, Shot):
                     item.arrived = item.arrived or time.monotonic()
-                    self._prepare(item)
+                    self._work.prepare(item)
+                self.reading_seconds += time.perf_counter() - start
                 yield item
+                start = time.perf_counter()
         except JnnError as error:
             yield Ended(reader.name, error=error)
 
     def _replace(self, inbox: deque[Any], shot: Shot) -> None:
         """A live source keeps only its newest frame, but loses none of its sound."""
         with self._changed:
-            if inbox:
-                stale = inbox.pop()
+            if stale := next((item for item in inbox if isinstance(item, Shot)), None):
+                inbox.clear()
+                shot.dropped = stale.dropped + 1
                 self.dropped[shot.source] += 1
                 shot.resumed |= stale.resumed
                 if stale.sound and shot.sound is not None:
@@ -139,9 +155,9 @@ class Pipeline:
             inbox.append(shot)
             self._changed.notify_all()
 
-    def _take(self) -> list[Shot | Ended]:
+    def _take(self) -> list[Item]:
         """From each source in turn. A power of two of them, so that a GPU meets few shapes."""
-        taken: list[Shot | Ended] = []
+        taken: list[Item] = []
         with self._changed:
             waiting = sum(isinstance(item, Shot) for inbox in self._inboxes for item in inbox)
             left = self._batch if waiting >= self._batch else 1 << max(0, waiting.bit_length() - 1)
@@ -163,7 +179,7 @@ class Pipeline:
             items = self._take()
             if not items and running is None:
                 break
-            finished, running = running, self._submit(items) if items else None
+            finished, running = running, self._work.infer(items) if items else None
             if not self._overlap:
                 finished, running = running, None
             for event in finished or ():
@@ -171,16 +187,3 @@ class Pipeline:
         with self._changed:
             self._inferring = False
             self._changed.notify_all()
-
-    def _submit(self, items: list[Shot | Ended]) -> Iterator[Event]:
-        """Returns at once on a GPU. Going through the events waits for them."""
-        shots = sorted(
-            (item for item in items if isinstance(item, Shot)), key=lambda s: s.image.shape
-        )
-        wait = self._infer(shots)
-
-        def events() -> Iterator[Event]:
-            results = {id(result.shot): result for result in wait()}
-            yield from (item if isinstance(item, Ended) else results[id(item)] for item in items)
-
-        return events()

@@ -1,7 +1,7 @@
 """What a source hands to the pipeline, and what the pipeline hands to its consumer."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ import numpy as np
 
 from jnn_deploy.detections import Detections
 from jnn_deploy.errors import JnnError
-from jnn_deploy.imaging.frames import Frame, GpuFrame
+from jnn_deploy.imaging.frames import AnyFrame, Frame, GpuFrame
 from jnn_deploy.imaging.images import Color
 
 Sound = list[tuple[float, Any]]  # decoded audio frames, each with its time in the source
@@ -22,12 +22,21 @@ class Shot:
     source: str
     index: int
     time: float
-    image: Any  # as `to_frame` gives it
+    image: AnyFrame
     duration: float = 0.0  # of this one frame; 0 for a still picture
     utc: datetime | None = None
     resumed: bool = False  # the first after an outage
     sound: Sound | None = None  # all since the shot before; None if there is no audio
     arrived: float = 0.0  # by time.monotonic
+    live: bool = False
+    dropped: int = 0  # live frames lost just before it
+
+
+class Skipped(NamedTuple):
+    """A frame that the sampling left out, on its way to a saved video."""
+
+    source: str
+    shot: Shot
 
 
 class Ended(NamedTuple):
@@ -51,6 +60,12 @@ class Result:
     utc: datetime | None  # when a live frame arrived
     shot: Shot = field(repr=False)
     color: Color = field(default="bgr", repr=False)
+    searched: bool = True  # false if its things were followed from an earlier search
+    thresholds: Mapping[int, float] = field(default_factory=dict, repr=False)  # by class_id
+
+    @property
+    def live(self) -> bool:
+        return self.shot.live
 
     @cached_property
     def frame(self) -> Any:
@@ -64,7 +79,7 @@ class Result:
 
     def to_record(self) -> dict[str, Any]:
         """A line of --jsonl."""
-        record = {
+        record: dict[str, Any] = {
             "source": self.source,
             "frame": self.index,
             "time": round(self.time, 6),
@@ -72,7 +87,17 @@ class Result:
             "height": self.height,
             "detections": self.detections.to_records(),
         }
+        record |= {
+            "duration": round(self.shot.duration, 6),
+            "searched": self.searched,
+            "queries": {name: self.thresholds.get(n) for n, name in self.queries.items()},
+        }
+        record |= {"resumed": True} if self.shot.resumed else {}
         return record | ({"utc": self.utc.isoformat(timespec="milliseconds")} if self.utc else {})
+
+
+Item = Shot | Skipped | Ended  # what a source gives
+Event = Result | Skipped | Ended  # what a stream gives
 
 
 @dataclass(frozen=True)
@@ -83,6 +108,7 @@ class Sampling:
     start: float = 0.0
     end: float | None = None
     max_fps: float | None = None
+    keep_skipped: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.stride, (int, np.integer)) and self.stride >= 1):
@@ -101,6 +127,15 @@ class Sampler:
 
     def is_past(self, time: float) -> bool:
         return self._sampling.end is not None and time >= self._sampling.end - 1e-6
+
+    def item(self, time: float, shot: Callable[[], Shot]) -> Shot | Skipped | None:
+        """What becomes of the next frame. `shot` is called only if it is needed."""
+        if self.takes(time):
+            return shot()
+        if self._sampling.keep_skipped and time >= self._sampling.start - 1e-6:
+            skipped = shot()
+            return Skipped(skipped.source, skipped)
+        return None
 
     def takes(self, time: float) -> bool:
         sampling = self._sampling

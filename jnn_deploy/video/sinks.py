@@ -16,14 +16,16 @@ from jnn_deploy.errors import JnnError, first_line, printable, require
 from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.images import to_picture, to_pixels
 from jnn_deploy.video.overlay import draw_detections
-from jnn_deploy.video.paths import Destination, Pattern
-from jnn_deploy.video.shots import Ended, Result
+from jnn_deploy.video.paths import Destination, Pattern, unused
+from jnn_deploy.video.shots import Ended, Event, Result, Shot, Skipped
 
 S = TypeVar("S", bound="Sink")
 
 
 class Sink:
     """A context manager. If its block fails, a file that it was to replace stays as it was."""
+
+    replaces = True  # made false once a source has failed, so that no good file is lost
 
     def write(self, result: Result) -> None:
         raise NotImplementedError
@@ -32,10 +34,19 @@ class Sink:
         """A source has no more."""
 
     def close(self, keep: bool = True) -> None:
-        """Finish all files. Without `keep`, they replace nothing."""
+        """Finish all files. Without `keep` they stay partial, except those of live sources."""
 
-    def take(self, event: Result | Ended) -> None:
-        self.write(event) if isinstance(event, Result) else self.end(event)
+    def skip(self, shot: Shot) -> None:
+        """A frame that was not searched."""
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Result):
+            self.write(event)
+        elif isinstance(event, Skipped):
+            self.skip(event.shot)
+        else:
+            self.end(event)
+            self.replaces &= event.error is None
 
     def __enter__(self: S) -> S:
         return self
@@ -45,7 +56,7 @@ class Sink:
             self.close()
         else:
             with suppress(JnnError, OSError):  # the first fault is the one to report
-                self.close(keep=kind is KeyboardInterrupt)
+                self.close(keep=False)
 
 
 @contextmanager
@@ -80,7 +91,7 @@ class JsonLines(Sink):
             self._finish(key, keep=True)
         with writing(path):
             if key not in self._open:
-                append = self._append or result.utc is not None or path in self._begun
+                append = self._append or result.live or path in self._begun
                 self._open[key] = _open_lines(path, append)
                 if self._pattern.dated and not self._pattern.by_source:
                     self._begun.add(path)
@@ -107,7 +118,7 @@ class JsonLines(Sink):
         destination, stream = self._open.pop(key)
         with writing(destination.path):
             stream.close()
-            destination.finish(keep)
+            destination.finish(keep, self.replaces or self._pattern.by_source)
 
 
 def _open_lines(path: Path, append: bool) -> tuple[Destination, BinaryIO]:
@@ -143,8 +154,12 @@ class Printed(Sink):
             sys.stdout.write(json_line(result))
         else:
             still, found = not result.shot.duration, result.detections
-            place = result.source if still else f"{result.source} {result.time:.2f}s"
-            boxes = [" ".join(f"{x:.0f}" for x in box) for box in found.xyxy]
+            page = f" page {result.index + 1}" * bool(result.index)
+            place = result.source + (page if still else f" {result.time:.2f}s")
+            boxes = [
+                " ".join(f"{x:.0f}" for x in box) + f", turned {angle:.0f}" * bool(abs(angle) >= 10)
+                for box, angle in zip(found.xyxy, found.angle, strict=True)
+            ]
             lines = [
                 f"{n} {c:.2f} at {box}"
                 for n, c, box in zip(found.names, found.confidence, boxes, strict=True)
@@ -162,7 +177,13 @@ class Pictures(Sink):
 
     def write(self, result: Result) -> None:
         if not result.shot.duration:
-            drawing.save_picture(drawn(result), self._pattern.path(result.source))
+            path = self._pattern.path(result.source)
+            path = (
+                unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
+                if result.index
+                else path
+            )
+            drawing.save_picture(drawn(result), path)
 
 
 class Window(Sink):

@@ -1,5 +1,7 @@
 """Everything that frames can come from, behind one interface."""
 
+import glob
+import logging
 import os
 import re
 import sys
@@ -8,22 +10,26 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
 
-from jnn_deploy._support.files import existing_file
+from jnn_deploy._support.files import existing_file, is_pipe
 from jnn_deploy.errors import JnnError, redacted, require
 from jnn_deploy.imaging.frames import AnyFrame, is_on_gpu, to_frame
-from jnn_deploy.imaging.images import Color, is_image
-from jnn_deploy.video.shots import Ended, Sampler, Sampling, Shot
+from jnn_deploy.imaging.images import Color, is_image, read_pages
+from jnn_deploy.video.shots import Ended, Item, Sampler, Sampling, Shot
 
+log = logging.getLogger("jnn_deploy")
 VIDEO_SUFFIXES = frozenset(
     ".3gp .avi .flv .h264 .h265 .hevc .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm "
-    ".wmv".split()
+    ".mjpeg .mjpg .mxf .ogv .vob .wmv .y4m".split()
 )
+_SIDECARS = frozenset(".aae .csv .db .ini .json .jsonl .md .srt .txt .xml .xmp".split())
 _FILE_OVER_HTTP = re.compile(r"https?://[^?#]*\.(avi|m4v|mkv|mov|mp4|webm)([?#].*)?$", re.I)
 _POSITION_MS, _FPS, _FRAME_COUNT = 0, 5, 7  # OpenCV's CAP_PROP_ numbers
 
@@ -53,20 +59,31 @@ class Reader:
     path: Path | None = None  # if it is a file here
     still: bool = False
 
-    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+    def read(self, how: Reading) -> Iterator[Item]:
         raise NotImplementedError
 
 
 @dataclass
 class PictureFile(Reader):
-    def read(self, how: Reading) -> Iterator[Shot | Ended]:
-        yield Shot(self.name, 0, 0.0, to_frame(self.path, how.color, None))
+    def read(self, how: Reading) -> Iterator[Item]:
+        for index, (page, seconds) in enumerate(read_pages(self.path or "")):
+            yield Shot(self.name, index, seconds, to_frame(page, how.color, None))
         yield Ended(self.name)
 
 
 @dataclass
+class Unreadable(Reader):
+    """One of several sources. It fails in its turn, and the others go on."""
+
+    error: JnnError = field(default_factory=JnnError)
+
+    def read(self, how: Reading) -> Iterator[Item]:
+        raise self.error
+
+
+@dataclass
 class VideoFile(Reader):
-    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+    def read(self, how: Reading) -> Iterator[Item]:
         from jnn_deploy.video.decoding import read_file
 
         return read_file(self.path or "", self.name, how.sampling, how.audio, how.stop)
@@ -76,7 +93,7 @@ class VideoFile(Reader):
 class Address(Reader):
     address: str = field(default="", repr=False)
 
-    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+    def read(self, how: Reading) -> Iterator[Item]:
         from jnn_deploy.video.decoding import read_file
         from jnn_deploy.video.live import IsAFile, LiveReader
 
@@ -101,7 +118,14 @@ class Frames(Reader):
     def timed(self) -> Iterator[tuple[Any, float | None]]:
         return ((frame, None) for frame in self.frames)
 
-    def read(self, how: Reading) -> Iterator[Shot | Ended]:
+    def _shot(self, frame: object, index: int, seconds: float, how: Reading) -> Shot:
+        utc, now = datetime.now(timezone.utc) if self.live else None, time.monotonic()
+        image = how.take(frame) if how.take else to_frame(frame, how.color, None)
+        return Shot(
+            self.name, index, seconds, image, 1 / self.fps, utc, arrived=now, live=self.live
+        )
+
+    def read(self, how: Reading) -> Iterator[Item]:
         sampler, index, seconds, began, outage = Sampler(how.sampling), 0, 0.0, None, False
         for frame, stamp in self.timed():
             if how.stop.is_set():
@@ -114,11 +138,10 @@ class Frames(Reader):
             seconds = now - began if self.live else max(seconds, stamp or index / self.fps)
             if sampler.is_past(seconds):
                 break
-            if sampler.takes(seconds):
-                utc = datetime.now(timezone.utc) if self.live else None
-                image = how.take(frame) if how.take else to_frame(frame, how.color, None)
-                yield Shot(self.name, index, seconds, image, 1 / self.fps, utc, outage, None, now)
-                outage = False
+            if item := sampler.item(seconds, partial(self._shot, frame, index, seconds, how)):
+                if isinstance(item, Shot):
+                    item.resumed, outage = outage, False
+                yield item
             index += 1
         yield Ended(self.name, min(seconds + 1 / self.fps, how.sampling.end or float("inf")))
 
@@ -142,7 +165,14 @@ def open_sources(given: Any, stride: int = 1) -> list[Reader]:
         sources = [_wrapped(each) for each in given]
     else:
         sources = [_wrapped(given)]
-    readers = [r for n, source in enumerate(sources) for r in _readers(source, n, stride)]
+    readers: list[Reader] = []
+    for number, source in enumerate(sources):
+        try:
+            readers += _readers(source, number, stride)
+        except JnnError as error:
+            if len(sources) == 1 or not isinstance(source.origin, (str, os.PathLike)):
+                raise
+            readers.append(Unreadable(source.name or str(source.origin), still=True, error=error))
     seen = set[str]()
     for reader in readers:
         if reader.name in seen:
@@ -161,6 +191,8 @@ def _is_frame(given: Any) -> bool:
 
 def _readers(source: Source, number: int, stride: int) -> list[Reader]:
     origin, name = source.origin, source.name
+    if isinstance(origin, Reader):
+        return [origin]
     if isinstance(origin, (int, np.integer)) or (
         isinstance(origin, str) and origin.isdecimal() and not os.path.exists(origin)
     ):
@@ -170,11 +202,22 @@ def _readers(source: Source, number: int, stride: int) -> list[Reader]:
             return _readers(Source(capture, name), number, stride)
         device = str(origin) if sys.platform == "darwin" else f"/dev/video{origin}"
         return [Address(name, live=True, address=device)]
-    if isinstance(origin, str) and re.match(r"[a-z][a-z0-9+.-]+://|/dev/(video|v4l)", origin):
+    if (
+        isinstance(origin, str)
+        and not os.path.isfile(origin)
+        and re.match(r"[a-z][a-z0-9+.-]+://|/dev/(video|v4l)", origin)
+    ):
         return [
-            Address(name or redacted(origin), not _FILE_OVER_HTTP.match(origin), address=origin)
+            Address(
+                name or redacted(origin),
+                not _FILE_OVER_HTTP.match(origin),
+                address=_encoded(origin),
+            )
         ]
     if isinstance(origin, (str, os.PathLike)):
+        piped = "/dev/stdin" if origin == "-" and not os.path.exists("-") else os.fspath(origin)
+        if is_pipe(piped):
+            return [Address(name or os.fspath(origin), address=piped)]
         return _files(Path(origin), name, stride)
     if hasattr(origin, "grab"):
         if not origin.isOpened():
@@ -191,17 +234,36 @@ def _readers(source: Source, number: int, stride: int) -> list[Reader]:
     return [Frames(name or f"frames{number}", source.live, frames=frames, fps=source.fps)]
 
 
+def _encoded(address: str) -> str:
+    """With its login's punctuation percent-encoded, so that FFmpeg splits it at the last @."""
+    scheme, _, rest = address.partition("://")
+    login, at, place = rest.rpartition("@")
+    if not at or re.match(r"(\[[^\]]*\]|[\w.-]+)(:\d+)?[/?#]", login):  # that @ is in the path
+        return address
+    parts = (re.sub("%25(?=[0-9A-Fa-f]{2})", "%", quote(x, safe="")) for x in login.split(":", 1))
+    return f"{scheme}://{':'.join(parts)}@{place}"
+
+
 def _files(path: Path, name: str | None, stride: int) -> list[Reader]:
-    if not path.is_dir():
+    matches = (
+        [] if os.path.lexists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    )
+    if not matches and not path.is_dir():
         still = is_image(existing_file(path, "a video, an image or a folder"))
         return [(PictureFile if still else VideoFile)(name or str(path), path=path, still=still)]
-    files = sorted(p for p in path.iterdir() if p.is_file() and not p.name.startswith("."))
-    stills = [file for file in files if is_image(file)][::stride]
+    entries = [p for p in matches or sorted(path.iterdir()) if not p.name.startswith(".")]
+    files = [entry for entry in entries if entry.is_file()]
+    stills = [file for file in files if is_image(file)]
     clips = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
     if not stills and not clips:
         raise JnnError(f"{path} holds no pictures or videos", "give the folder that they are in")
-    named = {file: f"{name}/{file.name}" if name else str(file) for file in (*stills, *clips)}
+    others = set(entries).difference(stills, clips)
+    if skipped := sorted(p.name for p in others if p.suffix.lower() not in _SIDECARS):
+        listed = ", ".join(skipped[:10]) + f" and {len(skipped) - 10} more" * (len(skipped) > 10)
+        log.warning("Skipped in %s, being no known picture or video: %s", path, listed)
+    inside = {file: file.as_posix() if matches else file.name for file in files}
+    named = {file: f"{name}/{inside[file]}" if name else str(file) for file in files}
     return [
-        *(PictureFile(named[file], path=file, still=True) for file in stills),
+        *(PictureFile(named[file], path=file, still=True) for file in stills[::stride]),
         *(VideoFile(named[file], path=file) for file in clips),
     ]

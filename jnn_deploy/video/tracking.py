@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jnn_deploy.errors import require
-from jnn_deploy.video.shots import Ended, Result
+from jnn_deploy.video.shots import Ended, Event, Result, Skipped
 
 
 @dataclass
@@ -26,7 +26,9 @@ class Tracker:
         self._sources: dict[str, dict[int, _Tracks]] = {}
         self._ids = itertools.count(1)
 
-    def follow(self, event: Result | Ended) -> Result | Ended:
+    def follow(self, event: Event) -> Event:
+        if isinstance(event, Skipped):
+            return event
         if isinstance(event, Ended):
             self._sources.pop(event.source, None)
             return event

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from PIL import Image, ImageOps
 from jnn_deploy._support.files import PathLike, check_outputs
 from jnn_deploy.errors import JnnError
 from jnn_deploy.video.paths import Destination, Pattern, unused
-from jnn_deploy.video.shots import Ended, Result, Sound
+from jnn_deploy.video.shots import Ended, Result, Shot, Sound
 from jnn_deploy.video.sinks import Sink, drawn, writing
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv")
@@ -51,8 +52,18 @@ class VideoWriter(Sink):
             if result.source not in self._clips:
                 free = unused(path) if self._pattern.dated else path
                 check_outputs([free], [], self._force)
-                self._clips[result.source] = path, _Clip(Destination(free), result)
+                self._clips[result.source] = (
+                    path,
+                    _Clip(Destination(free, result.live and not free.exists()), result),
+                )
             self._clips[result.source][1].add(result)
+
+    def skip(self, shot: Shot) -> None:
+        """It gets the boxes of the last frame that was searched."""
+        if shot.source in self._clips:
+            path, clip = self._clips[shot.source]
+            with writing(path):
+                clip.add(replace(clip.last, index=shot.index, time=shot.time, shot=shot))
 
     def end(self, ended: Ended) -> None:
         if ended.source in self._clips:
@@ -70,22 +81,22 @@ class VideoWriter(Sink):
 
     def _finish(self, source: str, ended: Ended, keep: bool = True) -> None:
         path, clip = self._clips.pop(source)
-        whole = False
         with writing(path):
             try:
                 clip.close(ended)
-                whole = True
-            finally:
-                clip.destination.finish(keep and whole)
+            except BaseException:
+                clip.destination.discard()
+                raise
+            clip.destination.finish(keep or clip.last.live)
 
 
 class _Clip:
     def __init__(self, destination: Destination, first: Result) -> None:
         self.destination, self._origin = destination, first.time
-        live, self._size = first.utc is not None, (first.width, first.height)
+        live, self._size, self.last = first.live, (first.width, first.height), first
         options = _FRAGMENTED if live else {"movflags": "faststart"}
         self._file = av.open(f"file:{destination.target}", "w", container_options=options)
-        rate = Fraction(1 / first.shot.duration).limit_denominator(1001)
+        rate = Fraction(min(240, 1 / first.shot.duration)).limit_denominator(1001)
         self._video: Any = self._file.add_stream("libx264", rate, time_base=Fraction(1, _TICKS))
         # With no reordered frames, each one's length is known when the next is written.
         self._video.options = {"preset": "veryfast", "crf": "21", "bf": "0"}
@@ -104,7 +115,7 @@ class _Clip:
         self._duration = first.shot.duration
 
     def add(self, result: Result) -> None:
-        picture = drawn(result)
+        picture, self.last = drawn(result), result
         if picture.size != self._size:
             picture = ImageOps.pad(picture, self._size, Image.Resampling.BILINEAR)
         pixels = np.asarray(picture)

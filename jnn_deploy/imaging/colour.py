@@ -1,0 +1,70 @@
+"""Video's colours as a viewer shows them: a part of a YUV frame, HDR, and shallow 16-bit data."""
+
+import functools
+import logging
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+log = logging.getLogger("jnn_deploy")
+LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and blue
+PQ, HLG = 16, 18  # transfer curves, as ITU-T H.273 numbers them
+_WHITE = 203.0  # nits: the white of graphics in HDR (ITU-R BT.2408)
+_KNEE = 0.8
+_BT2020_TO_709 = [
+    [1.6605, -0.5876, -0.0728],
+    [-0.1246, 1.1329, -0.0083],
+    [-0.0182, -0.1006, 1.1187],
+]
+
+
+def yuv_terms(matrix: str, full_range: bool) -> tuple[float, ...]:
+    """Black's level, luma's gain, and the gains red-V, green-U, green-V and blue-U."""
+    red, blue = LUMA_WEIGHTS[matrix]
+    black, luma, chroma = (0, 1.0, 2.0) if full_range else (16, 255 / 219, 255 / 112)
+    red_v, blue_u, green = chroma * (1 - red), chroma * (1 - blue), 1 - red - blue
+    return black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
+
+
+def yuv_to_bgr(planes: NDArray[np.uint8], matrix: str, full_range: bool) -> NDArray[np.uint8]:
+    black, luma, red_v, green_u, green_v, blue_u = yuv_terms(matrix, full_range)
+    gains = [(blue_u, 0), (green_u, green_v), (0, red_v)]
+    terms = [x for u, v in gains for x in (luma, u, v, -luma * black - 128 * (u + v))]
+    return np.asarray(Image.fromarray(planes).convert("RGB", tuple(terms)))
+
+
+def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:
+    """From BT.2020 under that curve to ordinary colours. Highlights are rolled off."""
+    return np.asarray(Image.fromarray(rgb).filter(_hdr_table(curve)))
+
+
+@functools.cache
+def _hdr_table(curve: int) -> ImageFilter.Color3DLUT:
+    levels = np.linspace(0, 1, 49)
+    signal = np.stack(np.meshgrid(levels, levels, levels, indexing="ij")[::-1], -1)
+    if curve == PQ:
+        power = signal ** (1 / 78.84375)
+        ratio = np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)
+        nits = 10_000 * ratio ** (1 / 0.1593017578125)
+    else:
+        bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        scene = np.where(signal <= 0.5, signal**2 / 3, bright)
+        nits = 1000 * scene * (scene @ [0.2627, 0.678, 0.0593])[..., None] ** 0.2
+    light = np.maximum(nits / _WHITE @ np.transpose(_BT2020_TO_709), 0)
+    peak = np.maximum(light.max(-1, keepdims=True), _KNEE)
+    light *= (_KNEE + (1 - _KNEE) * np.tanh((peak - _KNEE) / (1 - _KNEE))) / peak
+    return ImageFilter.Color3DLUT(len(levels), (light ** (1 / 2.4)).astype(np.float32))
+
+
+def used_bits(values: NDArray[np.integer], name: str) -> int:
+    """Cameras put 10, 12 or 14 bits in a 16-bit file, and the file rarely says so."""
+    top = int(values.max(initial=0))
+    bits = next((n for n in (8, 10, 12, 14) if 0 < top < 1 << n), 16)
+    if bits < 16:
+        log.warning(
+            "%s has 16 bits a value but none over %d, so it is read as %d-bit. "
+            "If that is wrong, scale it to 8 bits first.",
+            *(name, top, bits),
+        )
+    return bits

@@ -1,0 +1,85 @@
+"""A followed thing: where it should be next, and how sure we are of it over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jnn_deploy.imaging import poses
+from jnn_deploy.imaging import rows as row
+from jnn_deploy.imaging.rows import Floats, Rows
+
+GLIMPSE = -2.5  # how far under its threshold, as a logit, a thing still counts as seen
+_SURE = 1.5  # how far over it a thing needs no second sighting
+_MEMORY = 0.7  # the share of its belief that a track keeps from one frame to the next
+_CAP = 4.0  # so that a once perfect match does not stay believed for long
+
+
+class Moment(NamedTuple):
+    time: float
+    camera: Floats  # how far the picture has shifted since the shot began
+
+
+@dataclass(eq=False)
+class Track:
+    last: Floats  # the row of its last sighting
+    seen: Moment
+    threshold: float  # its query's, as a logit
+    belief: float
+    velocity: Floats = field(default_factory=lambda: np.zeros(2, np.float32))  # less the camera's
+    sightings: int = 1
+    misses: int = 0  # frames in a row
+    confirmed: bool = False
+    id: int = 0  # given when it is first reported
+
+    @classmethod
+    def begin(cls, found: Floats, now: Moment, threshold: float) -> "Track":
+        belief = float(found[row.LOGIT])
+        return cls(found, now, threshold, belief, confirmed=belief > threshold + _SURE)
+
+    @property
+    def query(self) -> int:
+        return int(self.last[row.QUERY])
+
+    def expected(self, now: Moment) -> Floats:
+        moved = self.last.copy()
+        ahead = np.clip(now.time - self.seen.time, -0.5, 0.5)
+        moved[row.POSE][:2] += now.camera - self.seen.camera + self.velocity * ahead
+        return moved
+
+    def see(self, found: Floats, now: Moment) -> Floats | None:
+        """The row to report, whose score is the belief. None while that is under the threshold."""
+        if seconds := now.time - self.seen.time:
+            own = (found - self.last)[row.POSE][:2] - (now.camera - self.seen.camera)
+            self.velocity = self.velocity + 0.4 * (own / seconds - self.velocity)
+        logit = float(found[row.LOGIT])
+        earlier = min(self.belief, max(logit, self.threshold + _CAP))
+        memory = min(_MEMORY, self.sightings / (self.sightings + 1))
+        self.belief = memory * earlier + (1 - memory) * logit
+        self.last, self.seen, self.misses = found, now, 0
+        self.sightings += 1
+        self.confirmed |= self.belief > self.threshold
+        if self.belief <= self.threshold:
+            return None
+        reported = found.copy()
+        reported[row.LOGIT], reported[row.SCORE] = self.belief, 1 / (1 + np.exp(-self.belief))
+        return reported
+
+
+def matched(tracks: Sequence[Track], now: Moment, found: Rows, reach: float) -> dict[Track, int]:
+    """For each track, the nearest row of its query within `reach` times its size, if any is."""
+    if not tracks or not len(found):
+        return {}
+    expected = np.stack([track.expected(now) for track in tracks])
+    a, b = expected[:, None, row.POSE], found[:, row.POSE]
+    size = np.sqrt(poses.area(a))
+    cost = np.linalg.norm(a[..., :2] - b[..., :2], axis=2) / size
+    cost = cost + 0.5 * np.abs(np.log(np.sqrt(poses.area(b)) / size))
+    cost[expected[:, None, row.QUERY] != found[:, row.QUERY]] = np.inf
+    pairs: dict[Track, int] = {}
+    near = np.argwhere(cost < reach)
+    for t, f in near[np.argsort(cost[tuple(near.T)], kind="stable")].tolist():
+        if tracks[t] not in pairs and f not in pairs.values():
+            pairs[tracks[t]] = f
+    return pairs
