@@ -5,5 +5,8 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["jnn_deploy*"]), "jnn_deploy._kernels"],
     package_dir={"jnn_deploy._kernels": "cpp_ext"},
-    package_data={"jnn_deploy": ["py.typed", "shipped/*"], "jnn_deploy._kernels": ["*.cu"]},
+    package_data={
+        "jnn_deploy": ["py.typed", "shipped/*", "_support/*.css", "*/page/*"],
+        "jnn_deploy._kernels": ["*.cu"],
+    },
 )

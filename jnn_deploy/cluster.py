@@ -72,9 +72,7 @@ def sweep(
 
 def _job(model: Path | None, engine: Any, queries: Sequence[Query], options: Any) -> _Job:
     if model is None or is_bundle(model):
-        bundle = open_bundle(model)
-        absent = {p.file for p in bundle.manifest.plans} - {p.file for p in bundle.plans()}
-        paths = [bundle.path, *(bundle.file(n) for n in bundle.manifest.files if n not in absent)]
+        paths = open_bundle(model).files()
     else:
         paths = [files.existing_file(model, "a model")]
     content = {path.name: path.read_bytes() for path in paths}

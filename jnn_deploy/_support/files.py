@@ -1,5 +1,6 @@
 """Checks on the paths that users give, and writes that leave no half file."""
 
+import glob
 import hashlib
 import os
 import uuid
@@ -33,6 +34,12 @@ def existing_file(path: PathLike, kind: str) -> Path:
 
 def is_pipe(path: PathLike) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def expanded(pattern: Path) -> list[Path]:
+    """What a pattern matches that the shell did not expand. Nothing, if that path exists."""
+    matches = [] if os.path.lexists(pattern) else glob.glob(str(pattern), recursive=True)
+    return sorted(map(Path, matches))
 
 
 def read_text(path: PathLike, kind: str) -> str:

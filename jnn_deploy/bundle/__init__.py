@@ -66,6 +66,11 @@ class Bundle:
         """What the network is, for the keys of caches."""
         return tuple(self.manifest.files.get(name, "") for name in self.names(precision))
 
+    def files(self) -> list[Path]:
+        """The manifest and all that it lists, less plans that were not copied along."""
+        absent = {plan.file for plan in self.manifest.plans} - {plan.file for plan in self.plans()}
+        return [self.path, *(self.file(name) for name in self.manifest.files if name not in absent)]
+
     def plans(self) -> list[Plan]:
         """Those whose files were copied along."""
         return [plan for plan in self.manifest.plans if _current(self.path, plan.file).is_file()]

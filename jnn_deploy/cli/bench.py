@@ -10,13 +10,6 @@ from jnn_deploy.cli import common
 from jnn_deploy.cli.common import FRACTION, PATH, POSITIVE
 
 
-def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
-    sides = [int(side) if side.isdecimal() else 0 for side in (text or "").lower().split("x")]
-    if text is not None and (len(sides) != 2 or not all(0 < side <= 8192 for side in sides)):
-        raise click.BadParameter("write it as 1920x1080, with sides up to 8192.")
-    return sides if text else None
-
-
 @click.command("jnn-bench", cls=common.Command)
 @common.model_option
 @click.option(
@@ -25,7 +18,7 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> list[
 @click.option(
     "--source", type=PATH, help="A video, an image or a folder. Default: coloured blocks."
 )
-@click.option("--frame-size", callback=_size, metavar="WxH", help="Scale the frames to this first.")
+@common.frame_size_option("Scale the frames to this first.")
 @click.option("--query", "given_queries", multiple=True, help="Default: pieces of the first frame.")
 @click.option("--queries", type=POSITIVE, help="How many. Default: 1, or 20 for a recognizer.")
 @click.option("--batch", type=click.IntRange(1, 1024), default=1, help="Frames in a call.")

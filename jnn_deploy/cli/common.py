@@ -206,6 +206,16 @@ query_setting_options = options(
 )
 
 
+def frame_size_option(help: str) -> Decorator:
+    def parse(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+        sides = [int(side) if side.isdecimal() else 0 for side in (text or "").lower().split("x")]
+        if text is not None and (len(sides) != 2 or not all(0 < side <= 8192 for side in sides)):
+            raise click.BadParameter("write it as 1920x1080, with sides up to 8192.")
+        return tuple(sides) if text else None
+
+    return click.option("--frame-size", callback=parse, metavar="WxH", help=help)
+
+
 def query_option(required: bool) -> Decorator:
     return click.option(
         "--query",
@@ -217,12 +227,11 @@ def query_option(required: bool) -> Decorator:
     )
 
 
-SETTINGS = ("size", "layout", "anchors", "conf")
-setting_options = options(
+SHAPE = ("size", "layout", "anchors")
+shape_options = options(
     click.option("--size", type=int, metavar="PX", help="The side of the network's input."),
     click.option("--layout", type=click.Choice(["authors", "paper"]), help="Of a DarkNet."),
     click.option("--anchors", type=Numbers(float, 2), metavar="W,H,...", help="In cells."),
-    click.option("--conf", type=FRACTION, help="The model's default threshold."),
 )
 
 data_options = options(

@@ -1,13 +1,18 @@
 """jnn-export."""
 
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jnn_deploy.cli import common
 from jnn_deploy.cli.common import PATH, POSITIVE
 from jnn_deploy.errors import JnnError
+
+if TYPE_CHECKING:
+    from jnn_deploy.export.exporting import Export
+    from jnn_deploy.query import Query
 
 
 @click.command("jnn-export", cls=common.Command)
@@ -16,31 +21,99 @@ from jnn_deploy.errors import JnnError
 @click.option("--int8", is_flag=True, help="Add an INT8 variant. Needs --calib.")
 @click.option("--fp32", is_flag=True, help="Make FP32 a bundle's default again, plans included.")
 @click.option("--calib", "calibration", type=PATH, help="Typical frames: a folder or a video.")
-@click.option("--query", "queries", multiple=True, help="Typical queries to calibrate with.")
+@click.option("--query", "queries", multiple=True, help="To calibrate with, or to build in.")
 @click.option("--out", type=PATH, help="The folder. Default: here, or where the bundle is.")
 @click.option("--name", help="The files' stem. Default: det, or rec for a recognizer.")
-@common.setting_options
+@common.shape_options
 @click.option("--max-batch", type=POSITIVE, default=4, help="Frames in one run of a plan.")
 @click.option("--max-queries", type=POSITIVE, help="Examples in one run of a plan.")
 @click.option("--trt/--no-trt", default=None, help="Default: if TensorRT is installed.")
+@click.option("--standalone", is_flag=True, help="Write one ONNX file, from frame to boxes.")
+@common.frame_size_option("Of the frames that --standalone takes.")
+@click.option("--triton", type=PATH, metavar="DIR", help="Write a Triton model repository.")
+@common.query_setting_options
+@common.search_options
 @click.option("--force", is_flag=True, help="Replace an existing bundle.")
-def main(source: Path | None, queries: tuple[str, ...], **given: Any) -> None:
+def main(
+    source: Path | None,
+    queries: tuple[str, ...],
+    standalone: bool,
+    frame_size: tuple[int, int] | None,
+    triton: Path | None,
+    **given: Any,
+) -> None:
     """Make a bundle of ONNX graphs and TensorRT plans from a PyTorch checkpoint.
 
     Given a bundle's .json, add variants and plans to it, with no PyTorch. Given nothing, start from
-    the shipped detector.
+    the shipped detector. --conf sets a bundle's default threshold; the other search options are
+    for --standalone and --triton.
     """
-    from jnn_deploy.cli.queries import read_queries
+    from jnn_deploy.cli.queries import read_queries, take_search
     from jnn_deploy.export.exporting import Export, export
+    from jnn_deploy.query import QuerySettings
 
     asked = [name for name in ("fp32", "fp16", "int8") if given.pop(name)]
+    deploys = standalone or triton is not None
     if len(asked) > 1 and "fp32" in asked:
         raise JnnError(f"--fp32 and --{asked[1]} exclude each other", "give one")
-    if (given["calibration"] or queries) and "int8" not in asked:
+    if (given["calibration"] or (queries and not deploys)) and "int8" not in asked:
         raise JnnError("--calib and --query are for INT8", "add --int8")
-    pictures = [picture for query in read_queries(queries)[0] for picture in query.pictures]
-    given |= {"settings": common.take(given, common.SETTINGS), "precision": [None, *asked][-1]}
-    given["also_fp16"] = len(asked) > 1
-    bundle = export(source, Export(calibration_queries=pictures, **given), common.say)
+    if standalone != bool(frame_size) or (
+        standalone and (not queries or triton or "int8" in asked)
+    ):
+        raise JnnError(
+            "--standalone needs --query and --frame-size, and takes no --int8 or --triton"
+        )
+    options, settings, _ = take_search(given)
+    sought = settings.applied(read_queries(queries)[0])
+    given["settings"] = common.take(given, common.SHAPE)
+    if not deploys:
+        given["settings"] |= {"conf": options.pop("conf")} if "conf" in options else {}
+        if any(options.values()) or settings != QuerySettings():
+            raise JnnError("a bundle holds no search options", "add --standalone or --triton")
+    pictures = [picture for query in sought for picture in query.pictures]
+    precision: Any = asked[-1] if asked else None
+    job = Export(
+        precision=precision, also_fp16=len(asked) > 1, calibration_queries=pictures, **given
+    )
+    if deploys:
+        print(_deploy(source, job, sought, options, frame_size, triton))
+        return
+    bundle = export(source, job, common.say)
     for name in (bundle.path.name, *bundle.manifest.files):
         print(bundle.path.with_name(name))
+
+
+def _deploy(
+    source: Path | None,
+    job: "Export",
+    queries: "list[Query]",
+    options: dict[str, Any],
+    frame_size: tuple[int, int] | None,
+    triton: Path | None,
+) -> Path:
+    from dataclasses import replace
+
+    from jnn_deploy._support.files import check_outputs
+    from jnn_deploy.bundle import is_bundle, model_files, open_bundle
+    from jnn_deploy.export.exporting import export
+    from jnn_deploy.export.standalone.run import write_standalone
+    from jnn_deploy.export.triton import check_repository, write_repository
+
+    path = (job.out or Path()) / f"{job.name or 'det'}.standalone.onnx"
+    check_repository(triton, job.force) if triton else check_outputs(
+        [path], model_files(source), job.force
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        if (source and not is_bundle(source)) or job.precision or job.settings or job.trt:
+            job = replace(job, out=Path(scratch), trt=job.trt if triton else False)
+            bundle = export(source, job, common.say)
+        else:
+            bundle = open_bundle(source)
+        if triton:
+            return write_repository(bundle, queries, options, triton)
+        assert frame_size
+        write_standalone(
+            bundle, queries, frame_size, options, job.precision or "fp32", path, common.say
+        )
+    return path

@@ -1,12 +1,12 @@
 """What --query accepts, [NAME=]PATH[@SECONDS][#X1,Y1,X2,Y2], and the flags that go with it."""
 
-import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jnn_deploy._support.files import expanded
 from jnn_deploy.cli.common import take
 from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
@@ -39,7 +39,7 @@ def split_name(text: str) -> tuple[str | None, str]:
     """NAME=REST, unless the whole is a file or the = belongs to an address."""
 
     def exists(rest: str) -> bool:
-        return bool(rest) and (os.path.exists(_place(rest).path) or bool(glob.glob(rest)))
+        return bool(rest) and (os.path.exists(_place(rest).path) or bool(expanded(Path(rest))))
 
     places = [] if exists(text) else [n for n, c in enumerate(text) if c == "=" and n]
     places = [n for n in places if "://" not in text[:n]]
@@ -52,7 +52,11 @@ def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
     wanted: list[tuple[str | None, _Place]] = []
     for name, text in map(split_name, arguments):
         place = _place(text)
-        paths = query_paths(place.path) if place.path.is_dir() and name is None else [place.path]
+        paths = (
+            query_paths(place.path)
+            if place.path.is_dir() and name is None
+            else expanded(place.path) or [place.path]
+        )
         wanted += [(name, place._replace(path=path)) for path in paths]
     paths = [place.path for _, place in wanted]
     files = [file for path in paths for file in (list_images(path) if path.is_dir() else [path])]

@@ -28,7 +28,8 @@ _DATA = ("paths", "images", "patterns", "photos", "variety", "hold_out", "positi
 @click.option(
     "--positives", type=FRACTION, default=0.5, help="The share of pairs that hold their query."
 )
-@common.setting_options
+@common.shape_options
+@click.option("--conf", type=FRACTION, help="The model's default threshold.")
 @click.option("--joints", type=Numbers(), help="A DarkNet's, such as 1,2,4.")
 @click.option("--width", type=int, help="Filters in the first layer; the others follow.")
 @click.option("--widths", type=Numbers(), help="Of each stage of koch, koch-bn or vgg.")
@@ -71,7 +72,7 @@ def main(**given: Any) -> None:
 
     data = Data(**common.take(given, _DATA))
     method = Method(**common.take(given, Method._fields))
-    settings = common.take(given, (*common.SETTINGS, *_SHAPE))
+    settings = common.take(given, (*common.SHAPE, "conf", *_SHAPE))
     first = os.environ.get("RANK", "0") == "0"
     with common.progress_bar("steps", first) as progress:
         best = train(

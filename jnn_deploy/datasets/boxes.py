@@ -66,8 +66,13 @@ class Annotated:
         return sorted(name for name, count in photos.items() if count == 1)
 
 
-def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotated:
-    """Without the photos and boxes that cannot be used, each of them named in the notes."""
+def checked(
+    photos: Iterable[Photo], notes: list[str], source: Path, shares: bool = False
+) -> Annotated:
+    """Without the photos and boxes that cannot be used, each of them named in the notes.
+
+    With `shares`, boxes are in shares of their photo, whose stated size is 1 by 1.
+    """
     sound = []
     for photo in photos:
         try:
@@ -76,7 +81,7 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
             notes.append(f"{error.cause}; the photo was skipped")
             continue
         zoom = [a / b if b > 0 else 1.0 for a, b in zip(size, photo.size, strict=True)]
-        if zoom != [1, 1]:
+        if zoom != [1, 1] and not shares:
             alike = math.isclose(*zoom, rel_tol=0.02)
             done = "its boxes were scaled" if alike else "the photo was skipped (is it rotated?)"
             notes.append(f"{photo.path} is {size}, and its annotation says {photo.size}; {done}")
@@ -88,7 +93,9 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
             if not thing.name.strip():
                 notes.append(f"{photo.path}: the box at {thing.box} has no name; it was skipped")
             elif box[2] - box[0] >= 1 and box[3] - box[1] >= 1:  # false for NaN
-                things.append(thing._replace(box=(box[0], box[1], box[2], box[3])))
+                things.append(
+                    Thing(thing.name.strip(), (box[0], box[1], box[2], box[3]), thing.ignored)
+                )
             else:
                 notes.append(
                     f"{photo.path}: the {thing.name} at {thing.box} is empty or outside the "
@@ -101,3 +108,18 @@ def checked(photos: Iterable[Photo], notes: list[str], source: Path) -> Annotate
             f"{source} has no usable box{cause}", "check it, or give the photos with --images"
         )
     return Annotated(sound, notes)
+
+
+def merged(photos: Iterable[Photo]) -> list[Photo]:
+    """One for each file, with the boxes of all its records. A box that is repeated counts once."""
+    found: dict[Path, Photo] = {}
+    for photo in photos:
+        first = found.get(key := photo.path.resolve())
+        known = {_rounded(thing) for thing in first.things} if first else set()
+        more = tuple(thing for thing in photo.things if _rounded(thing) not in known)
+        found[key] = replace(first, things=first.things + more) if first else photo
+    return list(found.values())
+
+
+def _rounded(thing: Thing) -> tuple[object, ...]:
+    return thing.name, *map(round, thing.box)

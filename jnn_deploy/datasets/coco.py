@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 
@@ -72,7 +73,7 @@ def read_coco(path: Path, images: Path | None = None) -> Annotated:
             things[str(each.image_id)].append(Thing(name, (x, y, x + w, y + h), bool(each.iscrowd)))
     folder = images or _photo_folder(path, listed)
     photos = [
-        Photo(folder / _relative(image), _size(image), tuple(things[str(image.id)]))
+        Photo(_locate(folder, image), _size(image), tuple(things[str(image.id)]))
         for image in listed
     ]
     return checked(photos, notes, path)
@@ -82,13 +83,18 @@ def _size(image: _Image) -> Any:
     return tuple(round(n) if n and 0 < n < 1e9 else 0 for n in (image.width, image.height))
 
 
-def _relative(image: _Image) -> str:
-    return PureWindowsPath(image.file_name).as_posix()
+def _locate(folder: Path, image: _Image) -> Path:
+    """Labelling tools keep their own folders in a name, so the longest tail that exists is taken."""
+    name = PureWindowsPath(image.file_name).as_posix()
+    names = dict.fromkeys([name, unquote(name).rpartition("?d=")[2]])  # as Label Studio serves it
+    paths = [PurePosixPath(each).parts for each in names]
+    tails = [folder.joinpath(*parts[n:]) for parts in paths for n in range(len(parts))]
+    return next(filter(os.path.isfile, tails), folder / name)
 
 
 def _photo_folder(path: Path, listed: list[_Image]) -> Path:
     """Where the data set itself, and the usual labelling tools, put the photos."""
     here, part = path.absolute().parent, path.stem.rpartition("_")[2]
     places = [here / "images", here, here.parent / part, here.parent / "images" / part]
-    places += [here / part, here / "data", here.parent / "images"]
-    return max(places, key=lambda at: sum(os.path.isfile(at / _relative(i)) for i in listed[:20]))
+    places += [here / part, here / "data", here.parent / "images", here / "images" / part]
+    return max(places, key=lambda at: sum(os.path.isfile(_locate(at, i)) for i in listed[:20]))

@@ -30,7 +30,7 @@ def read_voc(path: Path, images: Path | None = None) -> Annotated:
     folder = images or next(
         (root / n for n in ("JPEGImages", "images") if (root / n).is_dir()), root
     )
-    by_stem = {image.stem: image for image in list_images(folder)}
+    by_stem = {image.stem: image for image in list_images(folder, recursive=folder != root)}
     photos, notes = [], list[str]()
     for file in files:
         try:

@@ -17,7 +17,7 @@ from jnn_deploy.imaging.views import Rect, as_rect
 
 LEAST_TILE = 32
 LEAST_SIZE = 8
-_SLACK = 1.12  # a found size is an estimate, so a thing at the limit may measure just past it
+SIZE_SLACK = 1.12  # a found size is an estimate, so a thing at the limit may measure just past it
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Search:
         if not self.filters:
             return rows
         size = rows[:, POSE][:, 2:4].max(1)
-        fits = (size * _SLACK >= (self.min_size or 0)) & (
-            size <= (self.max_size or np.inf) * _SLACK
+        fits = (size * SIZE_SLACK >= (self.min_size or 0)) & (
+            size <= (self.max_size or np.inf) * SIZE_SLACK
         )
         return rows[fits & ~self.ignores(rows[:, POSE])][: self.max_det]
 

@@ -12,10 +12,7 @@ import torch
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.models.base import Stages
 from jnn_deploy.models.graphs import GraphModule, example
-from jnn_deploy.optimize.graph import cast_bytes_first
-
-OPSET = 18
-IR_VERSION = 9  # what the oldest supported ONNX Runtime and TensorRT read
+from jnn_deploy.optimize.graph import IR_VERSION, OPSET, cast_bytes_first
 
 
 def to_onnx(stages: Stages, role: str, manifest: Manifest) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from jnn_deploy.imaging.frames import Frame, HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.views import Rect
 
-_SHARPNESS = 1.15  # a crop may be enlarged this much from its octave
+SHARPNESS = 1.15  # a crop may be enlarged this much from its octave
 
 
 def octave_count(width: int, height: int) -> int:
@@ -25,6 +25,12 @@ class Octaves:
         self.size = region[2] - region[0], region[3] - region[1]
         self._made: list[Image.Image] = []
 
+    @classmethod
+    def of(cls, picture: Image.Image) -> "Octaves":
+        octaves = cls(np.empty((0, 0, 3), np.uint8), "rgb", (0, 0, *picture.size))
+        octaves._made.append(picture)
+        return octaves
+
     def whole(self, octave: int) -> Image.Image:
         if not self._made:
             self._made.append(self._read(self._region))
@@ -35,7 +41,7 @@ class Octaves:
     def crop(self, window: poses.Poses, size: tuple[int, int]) -> Pixels:
         """The turned rectangle, upright and in RGB. Beyond the frame, its edge repeats."""
         step = max(window[2] / size[0], window[3] / size[1])
-        octave = math.floor(math.log2(max(1, step * _SHARPNESS)))
+        octave = math.floor(math.log2(max(1, step * SHARPNESS)))
         octave = min(octave, octave_count(*self.size) - 1)
         window = window / np.float32([2**octave] * 4 + [1])
         reach = poses.upright_boxes(window)

@@ -14,6 +14,8 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from jnn_deploy._support.telemetry import import_onnxruntime
 
 Feeds = Mapping[str, NDArray[Any]]
+OPSET = 18
+IR_VERSION = 9  # what the oldest supported ONNX Runtime and TensorRT read
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 

@@ -1,18 +1,24 @@
 """A summary as a spreadsheet and as one page that needs nothing else."""
 
-import csv
 from base64 import b64encode
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from html import escape
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from jnn_deploy._support.files import replacing, write_whole
-from jnn_deploy.report.summary import ON_SCREEN, UNOBSERVED, Record, Span, Summary
+from jnn_deploy._support.files import write_whole
+from jnn_deploy.report import tables
+from jnn_deploy.report.totals import Appearance
 
+ON_SCREEN, UNOBSERVED = "on screen", "unobserved"
 _COLUMNS = (
     "source query kind start end seconds observed_seconds appearances frames "
-    "mean_size_percent largest_size_percent best_confidence"
+    "mean_size_percent largest_size_percent best_confidence covered_percent"
 ).split()
 _STEPS = 1000  # of a timeline
 _PAGE = """<!doctype html>
@@ -34,28 +40,49 @@ figcaption, .axis {color: #555; font-size: 85%%}
 """
 
 
-def write_csv(summary: Summary) -> None:
-    """With a byte-order mark, so that Excel reads names as they are."""
-    with (
-        replacing(summary.csv) as scratch,
-        scratch.open("w", newline="", encoding="utf-8-sig", errors="replace") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(_COLUMNS)
-        for record in (r for records in summary.records.values() for r in records.values()):
-            table.writerow(
-                _row(record.total, record.on_screen, f"{_observed(record):.3f}", record.appearances)
-            )
-        table.writerows(_row(span, span.end - span.start, "", "") for span in summary.spans())
+@dataclass
+class Span(Appearance):
+    source: str = ""
+    query: str = ""
+    kind: str = ""
 
 
-def write_html(summary: Summary) -> None:
+class Thumbnail(NamedTuple):
+    confidence: float
+    time: float
+    appearance: int
+    jpeg: bytes
+
+
+@dataclass
+class Record:
+    """One query in one source."""
+
+    total: Span  # from the first frame in which it was looked for, to the last
+    on_screen: float = 0.0
+    unobserved: float = 0.0
+    appearances: int = 0
+    open: Span | None = None
+    thumbnails: list[Thumbnail] = field(default_factory=list)
+    showing: int = 0  # changes between appearances
+
+
+Records = Mapping[str, Mapping[str, Record]]  # by source, then by query
+
+
+def write_csv(path: Path, by_source: Records, spans: Iterable[Span]) -> None:
+    records = (record for each in by_source.values() for record in each.values())
+    totals = (_row(r.total, r.on_screen, float(_observed(r)), r.appearances) for r in records)
+    parts = (_row(span, span.seconds, "", "") for span in spans)
+    tables.write_csv(path, _COLUMNS, chain(totals, parts))
+
+
+def write_html(path: Path, by_source: Records, spans: Iterable[Span]) -> None:
     ends = {
-        s: max((r.total.end for r in each.values()), default=0)
-        for s, each in summary.records.items()
+        s: max((r.total.end for r in each.values()), default=0) for s, each in by_source.items()
     }
     marks: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(_STEPS + 1, bool))
-    for span in summary.spans():
+    for span in spans:
         if ends[span.source]:
             first, last = (round(t / ends[span.source] * _STEPS) for t in (span.start, span.end))
             first = min(first, _STEPS - 1)
@@ -63,7 +90,7 @@ def write_html(summary: Summary) -> None:
                 True
             )
     parts = []
-    for source, records in summary.records.items():
+    for source, records in by_source.items():
         parts.append(f"<h2>{escape(source)}</h2>")
         for name, record in records.items():
             parts.append(f"<h3>{escape(name)}</h3><p>{_sentence(record)}</p>")
@@ -82,30 +109,14 @@ def write_html(summary: Summary) -> None:
                 for t in sorted(record.thumbnails, key=lambda t: t.time)
                 if t.jpeg
             ]
-    write_whole(summary.html, (_PAGE % "\n".join(parts)).encode(errors="replace"))
+    write_whole(path, (_PAGE % "\n".join(parts)).encode(errors="replace"))
 
 
-def _row(span: Span, seconds: float, observed: str, appearances: int | str) -> list[object]:
-    times = [f"{value:.3f}" for value in (span.start, span.end, seconds)]
-    sizes = (100 * span.size_sum / max(1, span.frames), 100 * span.largest, span.best)
-    seen = [f"{value:.3f}" if span.frames else "" for value in sizes]
-    return [
-        _text(span.source),
-        _text(span.query),
-        span.kind,
-        *times,
-        observed,
-        appearances,
-        span.frames,
-        *seen,
-    ]
-
-
-def _text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return (
-        f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[:1] in "\t\r" else name
-    )
+def _row(span: Span, seconds: float, observed: float | str, appearances: int | str) -> list[object]:
+    sizes = 100 * span.largest_sum / max(1, span.frames), 100 * span.largest
+    seen = (*sizes, span.best, 100 * span.covered) if span.frames else ("",) * 4
+    times = map(float, (span.start, span.end, seconds))
+    return [span.source, span.query, span.kind, *times, observed, appearances, span.frames, *seen]
 
 
 def _observed(record: Record) -> float:
@@ -116,7 +127,7 @@ def _sentence(record: Record) -> str:
     total, observed = record.total, _observed(record)
     if not total.frames:
         return f"Not seen in {observed:.1f} s observed." if observed else "Not found."
-    size = f"Size {total.size_sum / total.frames:.1%} on average, {total.largest:.1%} at most."
+    size = f"Size {total.largest_sum / total.frames:.1%} on average, {total.largest:.1%} at most."
     if not observed:
         return f"Found. {size}"
     return (

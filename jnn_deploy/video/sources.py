@@ -1,6 +1,5 @@
 """Everything that frames can come from, behind one interface."""
 
-import glob
 import logging
 import os
 import re
@@ -18,7 +17,7 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from jnn_deploy._support.files import existing_file, is_pipe
+from jnn_deploy._support.files import existing_file, expanded, is_pipe
 from jnn_deploy.errors import JnnError, redacted, require
 from jnn_deploy.imaging.frames import AnyFrame, is_on_gpu, to_frame
 from jnn_deploy.imaging.images import Color, is_image, read_pages
@@ -245,9 +244,7 @@ def _encoded(address: str) -> str:
 
 
 def _files(path: Path, name: str | None, stride: int) -> list[Reader]:
-    matches = (
-        [] if os.path.lexists(path) else sorted(map(Path, glob.glob(str(path), recursive=True)))
-    )
+    matches = expanded(path)
     if not matches and not path.is_dir():
         still = is_image(existing_file(path, "a video, an image or a folder"))
         return [(PictureFile if still else VideoFile)(name or str(path), path=path, still=still)]

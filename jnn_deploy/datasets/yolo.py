@@ -1,0 +1,86 @@
+"""YOLO's labels: a text file for each photo, with a class number and shares of the photo's size."""
+
+import os
+from pathlib import Path
+
+from jnn_deploy._support.files import read_text
+from jnn_deploy.datasets.boxes import Annotated, Photo, Thing, checked
+from jnn_deploy.errors import JnnError, first_line, require
+from jnn_deploy.imaging.images import list_images
+
+YAML = (".yaml", ".yml")
+_NAME_FILES = (
+    "data.yaml",
+    "dataset.yaml",
+    "data.yml",
+    "classes.txt",
+    "obj.names",
+    "_darknet.labels",
+)
+
+
+def names_file(path: Path) -> Path | None:
+    """The list of classes: the file itself, or one in or up to two folders above that folder."""
+    if path.suffix.lower() in YAML:
+        return path
+    here = path.absolute()
+    folders = (here, here / "labels", *here.parents[:2]) if path.is_dir() else ()
+    return next((f / n for f in folders for n in _NAME_FILES if os.path.isfile(f / n)), None)
+
+
+def read_yolo(path: Path, images: Path | None = None) -> Annotated:
+    """From data.yaml, the data set's folder, or one split's."""
+    listing = names_file(path)
+    assert listing
+    names, root = _read_names(listing), path if path.is_dir() else path.parent
+    if root.name == "labels" and images is None:
+        root = root.absolute().parent
+    texts = {text.stem: text for text in root.rglob("*.txt")}
+    notes: list[str] = []
+    photos = []
+    for photo in list_images(images or root, recursive=True):
+        mirrored = Path(
+            *("labels" if part == "images" else part for part in photo.absolute().parts)
+        )
+        near = [each.with_suffix(".txt") for each in (mirrored, photo)]
+        label = next(filter(os.path.isfile, near), texts.get(photo.stem) if images else None)
+        things = _things(label, names, notes) if label and label.stat().st_size else ()
+        photos.append(Photo(photo, (1, 1), things))
+    return checked(photos, notes, path, shares=True)
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    text = read_text(path, "a list of class names")
+    if path.suffix.lower() not in YAML:
+        return dict(enumerate(text.splitlines()))
+    yaml = require("yaml", "train", "Reading data.yaml")
+    try:
+        names = yaml.load(text, yaml.BaseLoader)["names"]  # every value stays text, as "no" must
+        pairs = names.items() if isinstance(names, dict) else enumerate(list.copy(names))
+        return {int(number): str(name) for number, name in pairs}
+    except (yaml.YAMLError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise JnnError(
+            f"{path} lists no class names ({first_line(error)})", "add names: [...]"
+        ) from error
+
+
+def _things(path: Path, names: dict[int, str], notes: list[str]) -> tuple[Thing, ...]:
+    things = []
+    for number, line in enumerate(read_text(path, "YOLO labels").splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            kind, *values = map(float, line.split())
+            if len(values) in (4, 5):  # a fifth is a confidence
+                x, y, w, h = values[:4]
+                values = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+            xs, ys = values[::2], values[1::2]  # else the corners of an outline
+            if len(xs) != len(ys) or len(xs) < 2 or not max(map(abs, values)) <= 2:
+                raise ValueError
+            things.append(Thing(names[kind], (min(xs), min(ys), max(xs), max(ys))))  # type: ignore[index]
+        except (ValueError, KeyError):
+            notes.append(
+                f"{path}: line {number} is not a listed class and shares from 0 to 1, with spaces "
+                "between and a point for decimals; it was skipped"
+            )
+    return tuple(things)

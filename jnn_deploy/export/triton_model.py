@@ -1,0 +1,77 @@
+"""jnn-deploy on Triton's Python back end. jnn-export --triton copies this in as model.py."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from jnn_deploy import Detections, Detector, JnnError, Query
+from jnn_deploy.errors import DeviceError, check_query_names
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        _check_numpy()
+        here = Path(__file__).parent
+        settings = json.loads((here / "settings.json").read_bytes())
+        on_gpu = args["model_instance_kind"] == "GPU"
+        device = f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu"
+        self._detector = Detector(here / settings["engine"], device=device)
+        self._options = settings["options"]
+        saved = map(self._detector.encode, sorted(here.glob("queries/*.jnnq")))
+        self._queries = {query.name: query for query in saved}
+        self._example = functools.lru_cache(256)(self._detector.encode)
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        responses = []
+        for request in requests:
+            try:
+                given = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+                responses.append(triton.InferenceResponse(_tensors(self._detect(given))))
+            except DeviceError:
+                raise
+            except (JnnError, ValueError, TypeError) as error:
+                refusal = triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
+                responses.append(triton.InferenceResponse([], refusal))
+        return responses
+
+    def finalize(self) -> None:
+        self._detector.close()
+
+    def _detect(self, given: dict[str, Any]) -> Detections:
+        if ("frame" in given) == ("image" in given):
+            raise JnnError("give frame, a BGR array, or image, a file's bytes")
+        names = [name.decode() for name in given.get("query", ())]
+        check_query_names(names, self._queries)
+        examples = enumerate(given.get("example", ()))
+        queries: list[Query] = [self._queries[name] for name in names]
+        queries += [self._example(bytes(picture), f"example {n}") for n, picture in examples]
+        if not (queries := queries or list(self._queries.values())):
+            raise JnnError("there is nothing to look for", "give example, or export with --query")
+        options = self._options | (json.loads(given["options"][0]) if "options" in given else {})
+        frame = given["frame"] if "frame" in given else bytes(given["image"][0])
+        return self._detector.detect(frame, queries, **options | {"stream": None})
+
+
+def _tensors(found: Detections) -> list[Any]:
+    arrays = {name: getattr(found, name) for name in ("xyxy", "confidence", "class_id", "corners")}
+    arrays["names"] = np.array([name.encode() for name in found.names], object)
+    return [triton.Tensor(name, np.ascontiguousarray(x)) for name, x in arrays.items()]
+
+
+def _check_numpy() -> None:
+    """A back end that was built for NumPy 1 gives empty tensors under NumPy 2, and no error."""
+    sent = np.arange(6, dtype=np.float32).reshape(2, 3)
+    try:
+        sound = np.array_equal(np.from_dlpack(triton.Tensor("probe", sent)), sent)
+        sound &= np.array_equal(triton.Tensor("probe", sent).as_numpy(), sent)
+    except (RuntimeError, BufferError, ValueError, TypeError):
+        sound = False
+    if not sound:
+        raise JnnError(
+            f"this Triton's Python back end garbles tensors under NumPy {np.__version__}",
+            "run pip install 'numpy<2' in its Python",
+        )

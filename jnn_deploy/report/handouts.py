@@ -1,0 +1,106 @@
+"""What other tools get from a report: crops, COCO labels, and better queries."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from jnn_deploy._support.files import write_whole
+from jnn_deploy.imaging.drawing import save_picture
+from jnn_deploy.query import SUFFIX, Query
+from jnn_deploy.report.footage import Footage
+from jnn_deploy.video.paths import Pattern
+
+MOST_EXAMPLES, MOST_UNLIKE = 4, 6  # added to a query; each further example slows the scout
+
+
+def file_names(names: Sequence[str]) -> list[str]:
+    """Safe, and all different, even where case is ignored."""
+    pattern = Pattern("{source}")
+    return [str(pattern.path(name.replace("/", "_"))) for name in names]
+
+
+class Coco:
+    """Every picture, and each video frame that holds a find's best box, with all its boxes."""
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self._folder, self._names = folder, names
+        self._images: list[dict[str, object]] = []
+        self._annotations: list[dict[str, object]] = []
+
+    def add(self, counted: Footage, row: int, label: str, picture: Image.Image | None) -> None:
+        """With no picture, the labels point at the source as it is named."""
+        name = counted.source if picture is None else f"{label}.jpg"
+        if picture is not None:
+            save_picture(picture, self._folder / "images" / name)
+        width, height = counted.size[row].tolist()
+        number, boxes = len(self._images) + 1, counted.boxes
+        self._images.append({"id": number, "file_name": name, "width": width, "height": height})
+        for box in range(*np.searchsorted(boxes.frame, (row, row + 1))):
+            x1, y1, x2, y2 = boxes.xyxy[box].tolist()
+            self._annotations.append(
+                {
+                    "id": len(self._annotations) + 1,
+                    "image_id": number,
+                    "category_id": int(boxes.query[box]) + 1,
+                    "bbox": [round(x, 2) for x in (x1, y1, x2 - x1, y2 - y1)],
+                    "area": round((x2 - x1) * (y2 - y1), 2),
+                    "iscrowd": 0,
+                    "score": float(boxes.confidence[box]),
+                }
+            )
+
+    def save(self) -> None:
+        content = {
+            "info": {"description": "Model-labelled by jnn-deploy"},
+            "images": self._images,
+            "annotations": self._annotations,
+            "categories": [{"id": n, "name": name} for n, name in enumerate(self._names, 1)],
+        }
+        write_whole(self._folder / "instances.json", json.dumps(content).encode())
+
+
+def move_into_place(made: Path, target: Path) -> None:
+    """A finished folder takes the place of an earlier one, so that no stale file stays in it."""
+    made.mkdir(exist_ok=True)
+    if target.exists():
+        target.replace(made.with_name(f"{made.name}.old"))
+    shutil.move(made, target)
+
+
+def taught(
+    query: Query, conf: float | None, right: Sequence[Image.Image], wrong: Sequence[Image.Image]
+) -> Query:
+    more = varied(right, query.pictures, MOST_EXAMPLES)
+    return replace(
+        query,
+        pictures=(*query.pictures, *more),
+        unlike=(*query.unlike, *varied(wrong, query.unlike, MOST_UNLIKE)),
+        conf=query.conf if conf is None else conf,
+    )
+
+
+def query_files(queries: Sequence[Query], folder: Path) -> list[Path]:
+    return [folder / f"{name}{SUFFIX}" for name in file_names([query.name for query in queries])]
+
+
+def varied(
+    crops: Sequence[Image.Image], known: Sequence[Image.Image], count: int
+) -> list[Image.Image]:
+    """Each in turn the one least like all that are known or chosen. Repeats are left out."""
+
+    def gist(picture: Image.Image) -> np.ndarray:
+        return np.asarray(picture.resize((12, 12), Image.Resampling.BOX), np.float32).ravel()
+
+    gists, chosen = np.reshape([gist(crop) for crop in crops], (len(crops), 432)), []
+    distance = np.full(len(crops), np.inf)
+    for picture in known:
+        distance = np.minimum(distance, np.abs(gists - gist(picture)).mean(1))
+    while len(chosen) < count and distance.max(initial=0) > 2:
+        chosen.append(int(distance.argmax()))
+        distance = np.minimum(distance, np.abs(gists - gists[chosen[-1]]).mean(1))
+    return [crops[n] for n in chosen]

@@ -1,0 +1,68 @@
+// Screen time and counts: the same sums as totals.py, on the columns that review_page.py packs.
+
+const SLACK = 1e-5;
+const WRONG = -1;
+
+async function unpackColumns(packed) {
+  const columns = {};
+  for (const [key, text] of Object.entries(packed)) {
+    const [type, name] = key.split(" ");
+    const binary = atob(text);
+    const bytes = new Uint8Array(binary.length);
+    for (let n = 0; n < bytes.length; n++) bytes[n] = binary.charCodeAt(n);
+    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+    columns[name] = new globalThis[`${type}Array`](await new Response(stream).arrayBuffer());
+  }
+  return columns;
+}
+
+// For each source, a map from query to {seconds, boxes, spans}; and which finds were counted.
+function countTotals(data, columns, thresholds, verdicts) {
+  const { start, end, segment, boxFrame, boxFind, boxStep, findQuery, findSource } = columns;
+  const least = thresholds.map((t, q) => (t > data.floors[q] ? data.steps.indexOf(t) : 0));
+  const owners = Int32Array.from(findQuery);
+  const judged = new Uint8Array(owners.length);
+  for (const [find, owner] of verdicts) {
+    owners[find] = owner;
+    judged[find] = 1;
+  }
+  const sources = data.sources.map(() => new Map());
+  const counted = new Uint8Array(owners.length);
+  const open = data.names.map(() => null);
+
+  function close(query) {
+    const run = open[query];
+    if (!run) return;
+    const span = [start[run.first], end[run.last]];
+    if (!data.sources[run.source].still && span[1] - span[0] < data.minSeconds - SLACK) return;
+    const totals = sources[run.source];
+    if (!totals.has(query)) totals.set(query, { seconds: 0, boxes: 0, spans: [] });
+    const total = totals.get(query);
+    total.seconds += span[1] - span[0];
+    total.boxes += run.boxes;
+    total.spans.push(span);
+    for (const find of run.finds) counted[find] = 1;
+  }
+
+  function carriesOn(run, frame) {
+    if (frame === run.last) return true;
+    if (data.sources[run.source].still || segment[frame] !== segment[run.last]) return false;
+    const bridged = data.bridge > 0 && start[frame] - end[run.last] <= data.bridge + SLACK;
+    return frame === run.last + 1 || bridged;
+  }
+
+  for (let box = 0; box < boxFrame.length; box++) {
+    const find = boxFind[box], query = owners[find], frame = boxFrame[box];
+    if (query === WRONG || (!judged[find] && boxStep[box] < least[query])) continue;
+    if (!open[query] || !carriesOn(open[query], frame)) {
+      close(query);
+      open[query] = { source: findSource[find], first: frame, last: frame, boxes: 0, finds: [] };
+    }
+    const run = open[query];
+    run.last = frame;
+    run.boxes++;
+    if (run.finds.at(-1) !== find) run.finds.push(find);
+  }
+  open.forEach((_, query) => close(query));
+  return { sources, counted };
+}
