@@ -1,57 +1,111 @@
-"""The model card's picture: the sample box under twelve conditions, at the default threshold."""
+"""The shipped finder at its default threshold: by size, on turned patches, and among icons.
 
+Things are pasted on the photos of DATA/voc, which training never saw. ICONS is an icons.json of
+Iconify's, from a set that training did not use.
+"""
+
+import json
 from pathlib import Path
 
 import click
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+import numpy as np
+from PIL import Image
 
-from benchmarks import setting
-from jnn_deploy import Detector
+from benchmarks import sets, setting
+from export.studio import NAMESPACES, rendered
+from jnn_deploy import Detector, Query
 from jnn_deploy.cli.common import Command
-from jnn_deploy.imaging import drawing
-from jnn_deploy.imaging.images import to_picture
-from jnn_deploy.video.overlay import draw_detections
+from jnn_deploy.datasets import sightings
+from jnn_deploy.imaging import poses
+from jnn_deploy.imaging.images import list_images, to_picture
+from jnn_deploy.imaging.postprocess import overlap
+
+SIZES = (24, 32, 64, 128, 512)
 
 
-def covered(scene: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
-    scene = scene.copy()
-    scene.paste(drawing.GREY, box)
-    return scene
+def by_size(detector: Detector, data: Path, grounds: list[Path], frames: int) -> setting.Rows:
+    """A frame has one query at every size, each with its own tilt and light, and is compressed."""
+    rng, hits, alarms = np.random.default_rng(0), np.zeros(len(SIZES)), 0
+    queries = [
+        q
+        for name in ("signs", "shelves", "broadcast", "logos")
+        for q in sets.trial(data, name).queries
+    ]
+    for number, choice in enumerate(rng.permutation(len(queries))[:frames]):
+        frame, boxes = to_picture(grounds[number % len(grounds)]).resize(setting.HD), []
+        for size, x in zip(SIZES, (100, 300, 550, 850, 1200), strict=True):
+            art = queries[choice].pictures[0].convert("RGBA")
+            look = sightings.sight(rng, art, sightings.WHOLE, size, rng.normal(0, 0.05), 0.5)
+            at = x, int(rng.integers(20, 450))
+            frame.paste(look.image, at, look.image)
+            boxes.append(poses.upright_boxes(poses.from_corners(look.corners + at)))
+        found = detector.detect(sightings.filmed(rng, frame), queries[choice])
+        matches = overlap(np.array(boxes), found.xyxy) >= 0.5
+        hits, alarms = hits + matches.any(1), alarms + int((~matches.any(0)).sum())
+    row = {f"{size} px, %": round(100 * n / frames, 1) for size, n in zip(SIZES, hits, strict=True)}
+    return {f"{frames} frames": row | {"false alarms a frame": round(alarms / frames, 3)}}
 
 
-def conditions(scene: Image.Image) -> dict[str, tuple[Image.Image, int | None]]:
-    """Each with the tile size to search it with."""
-    far = ImageOps.expand(scene, (704, 348), drawing.GREY)
-    turned = {
-        n: scene.rotate(n, Image.Resampling.BICUBIC, fillcolor=drawing.GREY) for n in (45, 90)
-    }
+def turned_patches(detector: Detector, grounds: list[Path], count: int) -> setting.Rows:
+    """A patch of one photo, pasted on another at any angle and another size."""
+    rng, errors = np.random.default_rng(0), {False: list[float](), True: list[float]()}
+    for number in range(count):
+        photo, frame = (to_picture(grounds[(number + n) % len(grounds)]) for n in (0, 7))
+        x, y = np.array(photo.size) // 2
+        patch, degrees = photo.crop((x - 60, y - 45, x + 60, y + 45)), rng.uniform(-180, 180)
+        size, angle = rng.uniform(60, 160), np.radians(degrees)
+        look = sightings.sight(rng, patch.convert("RGBA"), sightings.WHOLE, size, angle, 0)
+        frame.paste(look.image, (40, 40), look.image)
+        frame, query = sightings.filmed(rng, frame), Query.of(patch, rotation=180)
+        truth = poses.upright_boxes(poses.from_corners(look.corners + 40))
+        for refine, found in errors.items():
+            best = detector.detect(frame, query, refine=refine)[:1]
+            if (overlap(truth[None], best.xyxy) >= 0.5).any():
+                found.append(abs((float(best.angle[0]) - degrees + 180) % 360 - 180))
     return {
-        "as it is": (scene, None),
-        "blurred": (scene.filter(ImageFilter.GaussianBlur(3)), None),
-        "dark": (ImageEnhance.Brightness(scene).enhance(0.2), None),
-        "squeezed": (scene.resize((scene.width // 2, scene.height)), None),
-        "half covered": (covered(scene, (80, 150, 185, 305)), None),
-        "covered, so absent": (covered(scene, (80, 150, 290, 305)), None),
-        "in a 1080p frame": (far, None),
-        "the same, --tile 640": (far, 640),
-        "turned 45 degrees": (turned[45], None),
-        "turned 90 degrees": (turned[90], None),
-        "upside down": (scene.rotate(180), None),
-        "negative": (ImageOps.invert(scene), None),
+        f"refine={refine}": {
+            "patches": count,
+            "found, %": round(100 * len(each) / count, 1),
+            "median degrees off": round(float(np.median(each)), 2),
+        }
+        for refine, each in errors.items()
     }
+
+
+def icons(detector: Detector, path: Path, searches: int) -> setting.Rows:
+    """600 different icons of 20 to 32 px on one screen. Each query is a screenshot of one."""
+    content, rng = json.loads(path.read_text(encoding="utf-8")), np.random.default_rng(0)
+    bodies = [icon["body"] for icon in content["icons"].values()]
+    screen, boxes = Image.new("RGB", setting.HD, "#f3f3f3"), []
+    view = f"0 0 {content.get('width', 16)} {content.get('height', 16)}"
+    for n, choice in enumerate(rng.permutation(len(bodies))[:600]):
+        side, x, y = int(rng.choice([20, 24, 28, 32])), 25 + n % 30 * 63, 20 + n // 30 * 52
+        svg = f'<svg {NAMESPACES} viewBox="{view}">{bodies[choice]}</svg>'
+        icon = rendered(svg.replace("currentColor", "#333"), side)
+        screen.paste(icon, (x, y), icon)
+        boxes.append((x, y, x + side, y + side))
+    exact = false = 0
+    for box in (boxes[n] for n in rng.permutation(len(boxes))[:searches]):
+        found = detector.detect(screen, Query.of(screen.crop(box)), min_size=16, refine=True)
+        own = np.abs(found.xyxy - box).max(1) <= 1
+        exact, false = exact + int(own.any()), false + int((~own).sum())
+    return {f"{searches} searches": {"within 1 px": exact, "false boxes": false}}
 
 
 @click.command(cls=Command, help=__doc__)
-@click.option("--out", type=Path, default="docs/images/conditions.jpg")
-def main(out: Path) -> None:
-    tiles = []
+@sets.data_argument
+@click.argument("icon_file", metavar="ICONS", type=Path)
+@click.option("--count", default=40)
+@setting.out_option
+def main(data: Path, icon_file: Path, count: int, out: Path) -> None:
+    grounds = list_images(data / "voc", recursive=True)
     with Detector(precision="fp32") as detector:
-        query = detector.encode(setting.SAMPLES / "box.png")
-        for name, (picture, tile) in conditions(to_picture(setting.SAMPLES / "scene.png")).items():
-            found = detector.detect(picture, query, tile=tile)
-            scores = ", ".join(f"{score:.2f}" for score in found.confidence) or "nothing"
-            tiles.append((draw_detections(picture.copy(), found), f"{name}: {scores}"))
-    drawing.save_picture(drawing.sheet([tiles[n : n + 4] for n in range(0, len(tiles), 4)]), out)
+        tables = {
+            "recall in 1080p": by_size(detector, data, grounds, count),
+            "turned patches": turned_patches(detector, grounds, count),
+            "icons": icons(detector, icon_file, 16),
+        }
+    setting.report(out / "conditions.json", tables)
 
 
 if __name__ == "__main__":

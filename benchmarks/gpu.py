@@ -1,7 +1,9 @@
 """The GPU path, on frames that are already there: beside its peers, and in batches."""
 
+import time
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,10 @@ from benchmarks.peers import Network, Peers, Plain
 from jnn_deploy import Detector, JnnError
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command, say
-from jnn_deploy.cuda.boxes import ROW_BYTES, Boxes, upload_mappings
-from jnn_deploy.cuda.device import Device, DeviceArray, open_gpu
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.boxes import Boxes, upload_mappings
+from jnn_deploy.cuda.device import Device, open_gpu
+from jnn_deploy.cuda.rows import ROW_BYTES
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.imaging.views import plan_views
@@ -31,7 +35,7 @@ BATCH, CANDIDATES = 32, 50
 def fastest(manifest: Path) -> Detector:
     """In FP16: TensorRT where it runs, and else torch under our CUDA graph."""
     try:
-        export(manifest, Export(precision="fp16", max_batch=BATCH, trt=True), say)
+        export(manifest, Export(precision="fp16", max_batch=BATCH, max_queries=1, trt=True), say)
         return Detector(manifest, "tensorrt", "fp16", "cuda")
     except JnnError as error:
         say(f"Using torch, because {error}")
@@ -39,15 +43,39 @@ def fastest(manifest: Path) -> Detector:
 
 
 def torch_boxes(head: Tensor, anchors: Tensor) -> Any:
-    """Decoding and NMS as one writes them in torch: the greedy pass is on the host."""
+    """Decoding and NMS as one writes them in torch: with torchvision, or else partly on the host."""
     scores = head[:, 4].sigmoid()
     scores, boxes = scores[(above := scores > 0.5)], decode_boxes(head, anchors)[above]
+    if find_spec("torchvision"):
+        from torchvision.ops import nms
+
+        return boxes[nms(boxes.float(), scores.float(), 0.45)].cpu().numpy()
     boxes = boxes[scores.argsort(descending=True)]
     beats = (iou(boxes[:, None], boxes) >= 0.45).triu(1).cpu().numpy()
     stays = np.ones(len(beats), bool)
     for n, row in enumerate(beats):
         stays &= ~(row & stays[n])
     return boxes.cpu().numpy()[stays]
+
+
+def graphed(network: Network) -> Network:
+    """Replayed as a CUDA graph, from its first call on."""
+    held: list[Any] = []
+
+    def call(frame: Tensor, query: Tensor) -> Any:
+        if not held:
+            given, graph, side = frame.clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                for _ in range(3):
+                    network(given, query)
+            with torch.cuda.graph(graph, stream=side):
+                held.extend([given, graph, network(given, query)])
+        held[0].copy_(frame)
+        held[1].replay()
+        return held[2]
+
+    return call
 
 
 def peer_call(network: Network, frame: Tensor) -> Call:
@@ -68,12 +96,21 @@ def authors_detector(frame: Tensor, runs: int) -> setting.Rows:
     with setting.published("authors-detector") as path, fastest(path) as detector:
         model, device = load_model(path.with_name("ckpt.pt")).model, frame.device.type
         peers, half = Peers(model, path.parent, 1, device), Plain(model).to(device).half()
+        half = half.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        torch.backends.cudnn.benchmark = True
+
+        def in_half(*images: Tensor) -> Tensor:
+            return half(
+                *(x.to(torch.half, memory_format=torch.channels_last) for x in images)
+            ).float()
+
         makers: dict[str, Callable[[], Network]] = {
             "eager fp32": lambda: Plain(model).to(device),
-            "eager fp16": lambda: lambda x, q: half(x.half(), q.half()).float(),
+            "eager fp16, channels last": lambda: in_half,
+            "the same as a CUDA graph": lambda: graphed(in_half),
             "torch.compile fp16": partial(peers.compiled, torch.half),
-            "ONNX Runtime fp32": peers.onnxruntime,
-            "TensorRT fp16": peers.tensorrt,
+            "ONNX Runtime fp16": peers.onnxruntime_cuda,
+            "TensorRT fp16, as a CUDA graph": lambda: graphed(peers.tensorrt()),
         }
         query, calls = setting.queries(1), {}
         for name, make in makers.items():
@@ -95,14 +132,20 @@ def authors_detector(frame: Tensor, runs: int) -> setting.Rows:
 
 
 def shipped_model(frame: Tensor, folder: Path, runs: int) -> setting.Rows:
-    sought = setting.queries(40)
+    sought = setting.queries(16)
     with fastest(export(None, Export(folder, trt=False, force=True)).path) as detector:
         calls: dict[str, Call] = {
-            "one stream, 40 queries": lambda _: detector.detect(frame, sought),
-            "two streams, 10 queries": lambda _: detector.detect_batch([frame] * 2, sought[:10]),
+            "1 query": lambda _: detector.detect(frame, sought[:1]),
+            "16 queries": lambda _: detector.detect(frame, sought),
         }
         times, engine = take_turns(calls, runs, warmup=6), str(detector.engine)
-    return {n: {"p50 ms": t.p50, "p99 ms": t.p99, "engine": engine} for n, t in times.items()}
+        clips = {f"stream {n}": [frame] * 90 for n in range(32)}
+        for _ in range(2):  # the first round warms it up
+            began = time.perf_counter()
+            count = sum(1 for _ in detector.stream(clips, sought[:12]))
+    rows: dict[str, Any] = {n: {"p50 ms": t.p50, "p99 ms": t.p99} for n, t in times.items()}
+    rate = round(count / (time.perf_counter() - began))
+    return rows | {"32 streams, 12 queries": {"frames a second": rate, "engine": engine}}
 
 
 def decode_and_nms(gpu: Device, device: str, runs: int, repeats: int = 100) -> setting.Rows:
@@ -113,21 +156,21 @@ def decode_and_nms(gpu: Device, device: str, runs: int, repeats: int = 100) -> s
     anchors = np.array([ANCHORS], np.float32)
     with gpu.active():
         stream = gpu.stream()
-        boxes = Boxes(gpu, stream, 1, 1, False, 845)
+        boxes = Boxes(arena := Arena(gpu, stream), 1, 1, False, 845)
         views = plan_views((setting.HD,), ImageInput("frames", ((416, 416),)), None, None)
         settings = np.array([(0.45, [0.5], [0])], boxes.control)
-        *inputs, fresh, control = (
-            DeviceArray.upload(gpu, stream, x)
-            for x in (head, anchors, np.zeros(1, np.int32), settings, settings)
+        arrays: list[Any] = [head, anchors, np.zeros(2, np.int32), settings, settings]
+        *inputs, fresh, control = map(arena.upload, arrays)
+        mappings, results = (
+            upload_mappings(arena, views, 32),
+            arena.empty((8 + 845 * ROW_BYTES,), "u1"),
         )
-        mappings = upload_mappings(gpu, stream, views, 32)
-        results = DeviceArray.empty(gpu, (boxes.header_bytes + 845 * ROW_BYTES,), "u1")
 
         def steps() -> None:
             for _ in range(repeats):
-                gpu.copy(stream, control.pointer, fresh.pointer, fresh.nbytes)
-                boxes.queue_decode(inputs[0], inputs[1], inputs[2], mappings, control.pointer)
-                boxes.queue_select(control.pointer, results.pointer)
+                arena.copy(control, fresh)
+                boxes.queue_decode(inputs[0], inputs[1], inputs[2], mappings, control)
+                boxes.queue_select(control, results)
 
         steps()
         replay = gpu.capture(stream, steps)

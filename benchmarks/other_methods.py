@@ -1,14 +1,15 @@
-"""Two other ways to find a thing from one example. Both do each query's own work once."""
+"""Other ways to find a thing from one example. All do each query's own work once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from jnn_deploy import Detections, Query
 from jnn_deploy.errors import require
 from jnn_deploy.imaging import postprocess
+from jnn_deploy.imaging.rows import widened
 
 Finder = Callable[[Image.Image], Detections]
 
@@ -47,6 +48,32 @@ def sift(queries: Sequence[Query]) -> Finder:
     return find
 
 
+def match_template(queries: Sequence[Query]) -> Finder:
+    """Normalised correlation in grey, of the example at 24, 30 and 38 px, on each octave."""
+    cv2, names = require("cv2", "bench", "matchTemplate"), [query.name for query in queries]
+    templates = [
+        (number, np.asarray(ImageOps.contain(query.pictures[0].convert("L"), (side, side))))
+        for number, query in enumerate(queries)
+        for side in (24, 30, 38)
+    ]
+
+    def find(picture: Image.Image) -> Detections:
+        level, zoom, parts = picture.convert("L"), 1, []
+        while min(level.size) > 38:
+            for number, template in templates:
+                scores = cv2.matchTemplate(np.asarray(level), template, cv2.TM_CCOEFF_NORMED)
+                peaks = np.flatnonzero(
+                    (scores > 0.4) & (scores >= cv2.dilate(scores, np.ones((9, 9))))
+                )
+                y, x = np.unravel_index(peaks[np.argsort(-scores.flat[peaks])[:50]], scores.shape)
+                boxes = np.c_[x, y, x + template.shape[1], y + template.shape[0]] * zoom
+                parts.append(widened(np.c_[boxes, scores[y, x], np.full(len(x), number)]))
+            level, zoom = level.reduce(2), 2 * zoom
+        return Detections.from_rows(postprocess.select(parts, 0.3, True), names)
+
+    return find
+
+
 def owl_vit(queries: Sequence[Query]) -> Finder:
     """google/owlvit-base-patch32, with its own embedding of an image query."""
     torch, library = (require(name, "bench", "OWL-ViT") for name in ("torch", "transformers"))
@@ -70,7 +97,7 @@ def owl_vit(queries: Sequence[Query]) -> Finder:
         boxes = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (picture.size * 2)
         scores = 1 / (1 + np.exp(-logits / 10))  # its own sigmoid would round most to 1
         parts = [np.c_[boxes, column, np.full(len(boxes), n)] for n, column in enumerate(scores.T)]
-        rows = postprocess.select([part.astype(np.float32) for part in parts], 0.3, False)
+        rows = postprocess.select([widened(part) for part in parts], 0.3, False)
         return Detections.from_rows(rows, names)
 
     return find

@@ -51,6 +51,8 @@ class Peers:
 
     def compiled(self, dtype: torch.dtype) -> Network:
         placed = copy.deepcopy(self._plain).to(self._device, dtype)
+        if self._device != "cpu":
+            placed = placed.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         options: Any = {"freezing": True, "triton.cudagraphs": self._device != "cpu"}
         network = torch.compile(placed, options=options)
         return lambda frame, query: network(frame.to(dtype), query.to(dtype)).float()
@@ -66,6 +68,28 @@ class Peers:
         return lambda frame, query: session.run(
             None, {"frame": frame.cpu().numpy(), "query": query.cpu().numpy()}
         )[0]
+
+    def onnxruntime_cuda(self) -> Network:
+        """In FP16, on tensors that stay on the GPU."""
+        ort, provider = telemetry.import_onnxruntime(), "CUDAExecutionProvider"
+        if provider not in ort.get_available_providers():
+            raise JnnError(f"ONNX Runtime has no {provider} here")
+        session = ort.InferenceSession(
+            self._onnx(torch.float16), None, [(provider, {"prefer_nhwc": 1})]
+        )
+        binding = session.io_binding()
+        head = torch.empty(session.get_outputs()[0].shape, dtype=torch.half, device="cuda")
+        binding.bind_output("head", "cuda", 0, np.float16, head.shape, head.data_ptr())
+
+        def network(frame: Tensor, query: Tensor) -> Tensor:
+            given = {"frame": frame.half().contiguous(), "query": query.half().contiguous()}
+            for name, x in given.items():
+                binding.bind_input(name, "cuda", 0, np.float16, x.shape, x.data_ptr())
+            torch.cuda.current_stream().synchronize()
+            session.run_with_iobinding(binding)
+            return head.float()
+
+        return network
 
     def openvino(self, precision: str) -> Network:
         config = {

@@ -1,33 +1,23 @@
-"""The shipped detector: beside the authors' eager one, as its job grows, and from a cold start."""
+"""The finder's speed in FP32: beside the correlation model, as its job grows, and at the start.
+
+The frame is a photo of DATA/signs, scaled. The queries are that set's, and then logos.
+"""
 
 import json
 import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-import torch
 
-from benchmarks import setting
-from benchmarks.cpu import whole_call
-from jnn_deploy import Detector
-from jnn_deploy._support.machine import default_threads
-from jnn_deploy.bench.eager import Eager
+from benchmarks import sets, setting
+from jnn_deploy import Detector, Query
+from jnn_deploy.bench import workload
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command
-from jnn_deploy.models.checkpoint import load_model
-from tests.reference.make_case import write_case
-
-EAGER = "the authors' detector, eager"
-JOBS = {  # queries, frames in a call, and their size
-    **{f"queries: {n}": (n, 1, setting.SD) for n in (1, 4, 16, 64)},
-    **{f"batch: {n}": (1, n, setting.SD) for n in (4, 16)},
-    **{f"frame: {h}p": (1, 1, (h * 16 // 9, h)) for h in (720, 1080, 2160)},
-}
 
 
 def command(name: str, *args: Any) -> str:
@@ -36,49 +26,61 @@ def command(name: str, *args: Any) -> str:
     return done.stdout
 
 
-def peak_memory_mb(count: int, batch: int, size: tuple[int, int]) -> int:
+def peak_memory_mb(photo: Path, size: str) -> int:
     """Of a process that does nothing else."""
-    job = ["--queries", count, "--batch", batch, "--frame-size", "{}x{}".format(*size)]
-    quick = ["--source", setting.SAMPLES / "scene.png", "--no-eager", "--runs", 1, "--json", "-"]
-    return int(json.loads(command("bench", *job, *quick, "--device", "cpu"))["peak_memory_mb"])
+    quick = ["--source", photo, "--no-eager", "--runs", 1, "--json", "-", "--device", "cpu"]
+    query = ["--query", setting.SAMPLES / "box.png"]
+    return int(json.loads(command("bench", "--frame-size", size, *query, *quick))["peak_memory_mb"])
 
 
 def first_result_seconds() -> float:
     """The median for the whole of jnn-detect on one photo, with a warm cache."""
     seconds = []
-    for _ in range(6):
+    for _ in range(4):
         start = time.perf_counter()
         command("detect", "--query", setting.SAMPLES / "box.png", setting.SAMPLES / "scene.png")
         seconds.append(time.perf_counter() - start)
-    return sorted(seconds[1:])[2]
+    return sorted(seconds[1:])[1]
 
 
 @click.command(cls=Command, help=__doc__)
-@setting.runs_option
+@sets.data_argument
+@click.option("--runs", default=5, help="Timed calls of each contender.")
 @setting.out_option
-def main(runs: int, out: Path) -> None:
-    torch.set_num_threads(default_threads())
-    sought = setting.queries(64)
-    with tempfile.TemporaryDirectory() as folder:
-        write_case("authors-detector", Path(folder))
-        eager = Eager(load_model(Path(folder, "ckpt.pt")).model, sought[0].pictures, "cpu")
-    calls: dict[str, Call] = {EAGER: whole_call(eager.network, eager, setting.frame(setting.SD))}
-    with Detector(device="cpu") as detector:
+def main(data: Path, runs: int, out: Path) -> None:
+    signs = sets.trial(data, "signs")
+    photo, queries = (
+        Path(str(signs.scenes[0].image)),
+        signs.queries + sets.trial(data, "logos").queries,
+    )
+    sd, hd, uhd = (
+        workload.load_frames(photo, s)[0] for s in (setting.SD, setting.HD, (3840, 2160))
+    )
+    one, turned = queries[:1], [Query.of(queries[0], rotation=180)]
+    with Detector(precision="fp32", device="cpu") as finder, sets.correlation_model() as earlier:
 
-        def call(frames: list[Any], count: int, _: int) -> None:
-            detector.detect_batch(frames, sought[:count])
+        def call(
+            detector: Detector, frame: Any, sought: list[Query], tile: int | None, _: int
+        ) -> None:
+            detector.detect(frame, sought, tile=tile, exclusive=True)
 
-        for name, (count, batch, size) in JOBS.items():
-            calls[name] = partial(call, [setting.frame(size)] * batch, count)
-        times, engine = take_turns(calls, runs, warmup=1), str(detector.engine)
-    one = times["queries: 1"].p50
+        calls: dict[str, Call] = {
+            "1080p, 1 query": partial(call, finder, hd, one, None),
+            "1080p, 16 queries": partial(call, finder, hd, queries[:16], None),
+            "1080p, rotation=180": partial(call, finder, hd, turned, None),
+            "4K, 1 query": partial(call, finder, uhd, one, None),
+            "640x360, 1 query": partial(call, finder, sd, one, None),
+            "correlation, 640x360": partial(call, earlier, sd, one, None),
+            "correlation, 1080p, tile=320": partial(call, earlier, hd, one, 320),
+        }
+        times, engine = take_turns(calls, runs, warmup=0), str(finder.engine)
+    base = times["1080p, 1 query"].p50
     rows = {
-        n: {"p50 ms": round(t.p50, 1), "x one": round(t.p50 / one, 2)} for n, t in times.items()
+        n: {"p50 ms": round(t.p50, 1), "x first": round(t.p50 / base, 2)} for n, t in times.items()
     }
-    for name, job in JOBS.items():
-        rows[name]["peak MB"] = peak_memory_mb(*job)
+    memory = {size: {"peak MB": peak_memory_mb(photo, size)} for size in ("1920x1080", "7680x4320")}
     start = {"jnn-detect": {"seconds": round(first_result_seconds(), 2), "engine": engine}}
-    setting.report(out / "scaling.json", {"shipped model": rows, "first result": start})
+    setting.report(out / "scaling.json", {"a call": rows, "memory": memory, "first result": start})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Train the shipped detector, choose its threshold, and pack it into the package.
+"""Train the shipped finder in three stages, and pack it into the package.
 
     python -m export.patterns MATERIAL ...
-    python -m export.shipped MATERIAL --out runs/shipped
+    python -m export.shipped MATERIAL --out runs/shipped --backbone det.safetensors
 
 A run that was cut off goes on where it stopped. docs/model-card.md describes the result.
 """
@@ -9,40 +9,56 @@ A run that was cut off goes on where it stopped. docs/model-card.md describes th
 import json
 import shutil
 import tempfile
+from dataclasses import replace as changed
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import onnx
 import safetensors.torch
+import torch
 from msgspec.structs import replace
 
-from jnn_deploy import Detector, bundle
+from jnn_deploy import bundle
 from jnn_deploy._support.files import sha256
 from jnn_deploy.bundle.manifest import Origin
 from jnn_deploy.cli.common import Command, say
-from jnn_deploy.datasets.pasting import PastedPairs, read_pasted
-from jnn_deploy.evaluation import detection, trials
+from jnn_deploy.datasets.crowds import Crowds
+from jnn_deploy.datasets.pasting import read_pasted
+from jnn_deploy.datasets.replay import Replayed
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.models.checkpoint import describe, load_model
 from jnn_deploy.optimize import graph
+from jnn_deploy.training.finder_loss import FinderLoss, ScoutLoss
+from jnn_deploy.training.objective import Objective
 from jnn_deploy.training.run import Training, train
 
-FALSE_ALARMS = 0.02  # for one query in one frame
+CONF = 0.5
 
 
-def choose_threshold(checkpoint: Path, validation: PastedPairs) -> float:
-    """The lowest that keeps to FALSE_ALARMS, on patterns and photos that training never saw.
+class Stage(NamedTuple):
+    objective: type[Objective]
+    epochs: int  # of 100 steps
+    lr: float
+    crowds: int  # kept on disk, about 3 MB each
 
-    Real things score lower than pasted ones, so the best F1 here would be too strict. False alarms
-    come from real photos in both cases.
-    """
-    trial = trials.from_pasting(validation, scenes=300, classes=30, size=(640, 360))
-    scores = detection.evaluate(Detector(checkpoint), trial)
-    threshold = next(
-        n / 100 for n in range(1, 101) if scores.at(n / 100)["false_alarms_a_pair"] <= FALSE_ALARMS
-    )
-    say(f"Validation AP50 {scores.all_pairs.ap50:.1f}; {scores.at(threshold)}")
-    return threshold
+
+STAGES = {
+    "scout": Stage(ScoutLoss, 22, 0.005, 1100),
+    "both": Stage(FinderLoss, 20, 0.002, 1300),
+    "scout again": Stage(ScoutLoss, 20, 0.003, 1300),
+}
+
+
+def with_backbone(finder: Path, correlation: Path) -> Path:
+    """The verifier starts from a correlation model's features, which have the same layout."""
+    model, known = load_model(finder).model, load_model(correlation).model
+    for name in ("backbone", "project"):
+        model.get_submodule(f"verifier.{name}").load_state_dict(
+            known.get_submodule(name).state_dict()
+        )
+    torch.save(describe(model), path := finder.with_name("with-backbone.pt"))
+    return path
 
 
 def pack(checkpoint: Path, conf: float, path: Path) -> None:
@@ -56,12 +72,12 @@ def pack(checkpoint: Path, conf: float, path: Path) -> None:
         plain = export(weights, Export(Path(scratch), path.stem, trt=False), say)
         stored, graphs = weights.read_bytes(), {}
         for role, described in plain.manifest.graphs.items():
-            model = graph.load(plain.graph_file(role))
+            model, graphs[role] = graph.load(plain.graph_file(role)), described
             for tensor in model.graph.initializer:
                 if len(tensor.raw_data) > 4096 and (at := stored.find(tensor.raw_data)) > 0:
                     graph.point_to_file(tensor, weights.name, at, len(tensor.raw_data))
+                    graphs[role] = replace(described, weights=weights.name)
             onnx.save(model, staged / described.file)
-            graphs[role] = replace(described, weights=weights.name)
         shutil.copy(plain.file(plain.manifest.probe or ""), staged)
         manifest = replace(
             plain.manifest,
@@ -75,16 +91,29 @@ def pack(checkpoint: Path, conf: float, path: Path) -> None:
 @click.command(cls=Command, help=__doc__)
 @click.argument("material", type=Path)
 @click.option("--out", type=Path, default="runs/shipped", help="The training run's folder.")
-@click.option("--epochs", default=12, help="Of 200 steps.")
-@click.option("--steps", default=200)
+@click.option("--backbone", type=Path, help="A correlation checkpoint. Default: ImageNet's.")
+@click.option("--epochs", type=int, help="Of each stage, in place of the recipe's.")
+@click.option("--steps", default=100)
 @click.option("--bundle", "path", type=Path, default=bundle.SHIPPED, help="The manifest to write.")
-def main(material: Path, out: Path, epochs: int, steps: int, path: Path) -> None:
-    # Every query meets every scene of its batch, so most pairs lack their query even so.
-    pairs, _ = read_pasted(material / "patterns", material / "photos", positives=1.0)
-    source, validation = pairs.split()
-    job = Training(out, "correlation", resume=True, epochs=epochs, steps=steps)
-    best = train(job, (source, validation), say)
-    pack(best, choose_threshold(best, validation), path)
+def main(
+    material: Path, out: Path, backbone: Path | None, epochs: int | None, steps: int, path: Path
+) -> None:
+    pairs, _ = read_pasted(material / "patterns", material / "photos")
+    source, validation = Crowds(pairs.patterns, pairs.photos).split()
+    job, start = Training(out, "finder", resume=True, steps=steps), None
+    for seed, (name, stage) in enumerate(STAGES.items()):
+        folder = out / name.replace(" ", "-")
+        own = changed(job, out=folder, init=start, seed=seed, objective=stage.objective)
+        data = (
+            Replayed(source, out / "crowds", stage.crowds),
+            Replayed(validation, out / "held-out", 12),
+        )
+        train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)
+        start = folder / "last.pt"
+        if backbone and name == "scout":
+            start = with_backbone(start, backbone)
+    assert start
+    pack(start, CONF, path)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ class Binding:
         engine.check_room(examples)
         order = sorted(range(len(queries)), key=lambda n: (queries[n].name, queries[n].digest))
         bound = engine.bind([caches(queries[n]) for n in order])
-        alike = bound.bank and _look_alikes(queries, [caches(query)[0] for query in queries])
+        alike = _look_alikes(queries, [caches(q)[0] for q in queries]) if bound.bank else None
         return cls(bound, queries, np.array(order), alike)
 
     def thresholds(self, default: float) -> NDArray[np.float32]:

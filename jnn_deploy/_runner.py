@@ -73,6 +73,9 @@ class Runner:
             engine = self.engine
             engine.check_room(query.examples)
             self._needs_finder({"rotation": query.rotation, "unlike": query.unlike})
+            sees_shapes = self.manifest.query_inputs[0].sizes != ((1, 1),)
+            if self.manifest.task == "detector" and sees_shapes:
+                query.refuse_blanks()
             pictures = query.cutouts if self.manifest.finder else query.pictures
             caches = [engine.encode(picture, query.rotation) for picture in pictures]
             caches += [engine.encode(other, query.rotation, unlike=True) for other in query.unlike]

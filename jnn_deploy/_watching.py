@@ -88,7 +88,7 @@ class _Sought:
         places = [rows.copy() for rows in expected]
         for rows in places:
             rows[:, QUERY] = np.searchsorted(self._ids, rows[:, QUERY])
-        least = sigmoid(np.float32(list(self.thresholds.values())) + GLIMPSE)
+        least = sigmoid(np.array(list(self.thresholds.values()), np.float32) + GLIMPSE)
         with self._timed("follow"):
             found = self._detector._revisit(frames, places, self._queries, self._search, least)
         return [self.with_ids(rows) for rows in found]

@@ -30,7 +30,7 @@ class Detections:
     def __post_init__(self) -> None:
         count = len(self.names)
         self._check({"xyxy": (count, 4), "confidence": (count,), "class_id": (count,)})
-        upright = {
+        upright: dict[str, NDArray[Any]] = {
             "angle": np.zeros(count, np.float32),
             "corners": np.asarray(self.xyxy)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]],
             "example_id": np.zeros(count, np.int64),

@@ -59,7 +59,7 @@ class _Finishing(Handle):
     def wait(self) -> list[Rows]:
         if self._rows is None:
             found = self._handle.wait()
-            frames = self._frames or [None] * len(found)
+            frames: Sequence[AnyFrame | None] = self._frames or [None] * len(found)
             self._rows = [
                 self._binding.finished(rows, frame, self._job)
                 for rows, frame in zip(found, frames, strict=True)

@@ -99,10 +99,7 @@ class Query:
                 changes[key] = tuple(layer and layer.crop(rect) for layer, rect in layers)
         if isinstance(unlike, Query) or (unlike is not None and len(_as_list(unlike))):
             changes["unlike"] = (*query.unlike, *cls.of(unlike, color=color).pictures)
-        query = replace(query, **changes) if changes else query
-        if box is not None or not isinstance(images, Query):
-            query._refuse_blanks()
-        return query
+        return replace(query, **changes) if changes else query
 
     @classmethod
     def _read(cls, images: Images, time: float | None, color: Color) -> "Query":
@@ -119,7 +116,7 @@ class Query:
         masks = tuple(each.getchannel("A") if each.mode == "RGBA" else None for each in artwork)
         return cls(name, tuple(map(flatten, artwork)), masks=masks, named=False)
 
-    def _refuse_blanks(self) -> None:
+    def refuse_blanks(self) -> None:
         for number, picture in enumerate(self.pictures):
             if np.ptp(np.array(picture.getextrema()), axis=1).max() < _LEAST_CONTRAST:
                 which = f"picture {number + 1} of " * (len(self.pictures) > 1)

@@ -8,7 +8,6 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from jnn_deploy.imaging.images import Color
 from jnn_deploy.query import Query, listed
 from jnn_deploy.video.pipeline import Pipeline
 from jnn_deploy.video.shots import Ended, Event, Result, Sampling
-from jnn_deploy.video.sources import Reading, open_sources
+from jnn_deploy.video.sources import Reader, Reading, open_sources
 
 log = logging.getLogger("jnn_deploy")
 SEARCH_EVERY = 0.5  # seconds, for the finder
@@ -55,6 +54,13 @@ class Stream:
     A source that fails is logged at once, and raised when the others are done.
     """
 
+    sampling: Sampling
+    readers: list[Reader]
+    _watcher: Watcher
+    _pipeline: Pipeline
+    _stop: threading.Event
+    _tally: "_Tally"
+
     def __init__(
         self,
         detector: Searcher,
@@ -82,7 +88,7 @@ class Stream:
         search, engine = Search.of({"color": color, **options}, _OWN_OPTIONS), detector.engine
         if search_every is None:
             search_every = SEARCH_EVERY if engine.manifest.finder else 0
-        if not (isinstance(search_every, Real) and 0 <= search_every < math.inf):
+        if not (isinstance(search_every, (int, float, np.number)) and 0 <= search_every < math.inf):
             raise JnnError(f"search_every must be 0 or more seconds, not {search_every!r}")
         if batch is not None and batch < 1:
             raise JnnError(f"batch must be 1 or more, not {batch}")

@@ -6,11 +6,29 @@ from filelock import FileLock
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", RAY_USAGE_STATS_ENABLED="0")
 
+from jnn_deploy import Detector
 from tests.support import cases, spots
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail GPU tests that cannot run")
+    parser.addoption(
+        "--absent", default="", help="words that excuse a skip, such as tensorrt,pycuda"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Under --require-gpu, a GPU test skips only for what was named as absent."""
+    report = yield
+    if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
+        absent = filter(None, item.config.getoption("--absent").lower().split(","))
+        if not any(word in str(report.longrepr[2]).lower() for word in absent):
+            report.outcome, report.longrepr = (
+                "failed",
+                f"skipped, and not --absent: {report.longrepr[2]}",
+            )
+    return report
 
 
 def pytest_runtest_setup(item):
@@ -39,6 +57,8 @@ def case(tmp_path_factory):
     root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own  # workers share them
 
     def folder(name):
+        if name == "planned":
+            folder("darknet")
         with FileLock(root / f"{name}.lock"):
             return cases.folder(name, root)
 
@@ -63,6 +83,13 @@ def host_gpu(tmp_path_factory):
 
     library = build_kernels(tmp_path_factory.mktemp("kernels"))
     return lambda: HostDevice(library)
+
+
+@pytest.fixture(scope="session")
+def finder():
+    """The shipped model on one back end, so that nothing is raced."""
+    with Detector(cases.finder_engine()) as detector:
+        yield detector
 
 
 @pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -77,7 +77,7 @@ def test_a_saved_query_is_its_pictures_name_and_threshold(tmp_path):
     loaded = Query.of(path)
     assert (loaded.name, loaded.conf, loaded.pictures) == (query.name, 0.7, query.pictures)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("index.json", '{"format": 2, "kind": "query"}')
+        archive.writestr("index.json", '{"format": 99, "kind": "query"}')
     with pytest.raises(JnnError, match="newer"):
         Query.load(path)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from jnn_deploy.imaging import postprocess
 from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.rows import widened
 from jnn_deploy.imaging.views import plan_views
 from tests.support import plain
 
@@ -49,8 +50,8 @@ def test_selection_equals_the_plain_reference(drawn, iou, exclusive):
         ([x, y, x + w + 1, y + h + 1, (s + 1) / 16, q] for x, y, w, h, s, q in drawn),
         key=lambda row: row[5],
     )
-    found = postprocess.select([np.float32(rows).reshape(-1, 6)], iou, exclusive)
-    np.testing.assert_array_equal(found, plain.nms(rows, iou, exclusive))
+    found = postprocess.select([widened(np.float32(rows).reshape(-1, 6))], iou, exclusive)
+    np.testing.assert_array_equal(found[:, :6], plain.nms(rows, iou, exclusive))
 
 
 @seeded

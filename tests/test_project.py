@@ -19,7 +19,7 @@ from tests.support import clips
 from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
-COMMANDS = ("bench", "detect", "eval", "export", "info", "match", "train")
+COMMANDS = ("bench", "detect", "eval", "export", "info", "match", "report", "serve", "train")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CLASSES = {
     "jnn_deploy": jnn_deploy.__all__,
@@ -74,9 +74,11 @@ def test_files_of_each_format_version_open(version):
     assert (query.name, query.conf, len(query.pictures)) == ("thing é", 0.25, 2)
     for model in ("det.json", "det.pt"):
         with Detector(version / model, device="cpu", precision="fp32") as detector:
-            scores = detector.engine.scores(query.pictures[0], query.pictures)
-            np.testing.assert_allclose(scores.ravel(), wanted["detector"], atol=1e-4)
-    for model in ("rec.json", "rec.pt"):
+            scores = detector.engine.scores(query.pictures[0], query.pictures).ravel()
+            np.testing.assert_allclose(
+                scores[:: wanted.get("every", 1)], wanted["detector"], atol=1e-4
+            )
+    for model in ("rec.json", "rec.pt") if "recognizer" in wanted else ():
         with Recognizer(version / model, device="cpu") as recognizer:
             scores = recognizer.score(query.pictures[0], Gallery.load(version / "gallery.zip"))
             np.testing.assert_allclose(scores, wanted["recognizer"], atol=1e-4)
@@ -91,7 +93,8 @@ assert not {"numpy", "PIL", "av", "onnx", "onnxruntime", "rich"} & set(sys.modul
 sys.modules["torch"] = None
 def walk(package):
     for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-        if not {"models", "training", "export", "torch", "eager"} & set(found.name.split(".")[1:]):
+        with_torch = {"models", "training", "checkpoint", "onnx_graphs", "torch", "eager"}
+        if not {*with_torch, "triton_model"} & set(found.name.split(".")[1:]):
             module = importlib.import_module(found.name)
             found.ispkg and walk(module)
 walk(jnn_deploy)

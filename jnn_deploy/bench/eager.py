@@ -56,7 +56,10 @@ class Eager:
         """Each example counts as a query."""
         manifest, anchors = self.manifest, self._branch["anchors"].float().cpu().numpy()
         sizes = tuple((frame.shape[1], frame.shape[0]) for frame in frames)
-        limits, owners = np.full(len(anchors), conf, np.float32), np.arange(len(anchors))
+        limits, owners = (
+            np.full(len(anchors), conf, np.float32),
+            np.arange(len(anchors))[:, None] * (1, 0),
+        )
         decoded = (
             postprocess.decode(head, anchors, view.mapping(manifest.stride), limits, owners)
             for head, view in zip(

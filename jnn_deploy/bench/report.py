@@ -23,6 +23,13 @@ def tables(report: dict[str, Any]) -> Iterator[Table]:
         for n, t in report["network"].items()
     ]
     yield ["network alone", "p50 ms", "against eager" * bool(speedup)], steps
+    if clip := report.get("stream"):
+        cells = [str(clip["frames"]), str(clip["searched"]), f"{clip['fps']:.1f}"]
+        stages = {f"{name}, ms a frame": f"{ms:.2f}" for name, ms in clip["ms_a_frame"].items()}
+        yield (
+            ["frames of the clip", "searched", "frames a second", *stages],
+            [[*cells, *stages.values()]],
+        )
     facts = {
         "speed-up": speedup
         and "{call:.2f}x for the whole call, {network:.2f}x for the network".format(**speedup),

@@ -12,16 +12,19 @@ import psutil
 from PIL import Image
 
 from jnn_deploy._support.progress import Progress, Say, unwatched
-from jnn_deploy.bench import workload
+from jnn_deploy.bench import agreement, workload
+from jnn_deploy.bench.streaming import time_stream
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.bundle import is_bundle, open_bundle
+from jnn_deploy.detections import Detections
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines import info
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.gallery import Gallery
+from jnn_deploy.imaging.images import is_image
 from jnn_deploy.imaging.preprocess import prepare
-from jnn_deploy.imaging.rows import Rows
 from jnn_deploy.query import Query, check_examples
 from jnn_deploy.recognizer import Recognizer
 
@@ -61,9 +64,9 @@ class _Subject:
         self.examples = workload.make_examples(job.examples, frames[0], count)
         self.conf = engine.manifest.conf if job.conf is None else job.conf
         queries = [Query(str(n), (picture,)) for n, picture in enumerate(self.examples)]
-        self._runner: Any = Detector(engine) if self.detects else Recognizer(engine)
-        self._queries = queries if self.detects else Gallery(queries)
-        self._bound = engine.bind([self._runner._caches(query) for query in queries])
+        self.runner: Any = Detector(engine) if self.detects else Recognizer(engine)
+        self.queries: Any = queries if self.detects else Gallery(queries)
+        self._bound = engine.bind([self.runner._caches(query) for query in queries])
         self.prepared = np.stack(
             [prepare(x, engine.manifest.frame_input, "bgr") for x in self.batches[0]]
         )
@@ -73,8 +76,8 @@ class _Subject:
 
     def call(self, number: int) -> list[Any]:
         if self.detects:
-            return self._runner.detect_batch(self.frames(number), self._queries, self.conf)
-        return [self._runner.score(frame, self._queries) for frame in self.frames(number)]
+            return self.runner.detect_batch(self.frames(number), self.queries, self.conf)
+        return [self.runner.score(frame, self.queries) for frame in self.frames(number)]
 
     def network(self, number: int) -> None:
         for start in range(0, len(self.prepared), self.engine.max_batch):
@@ -107,19 +110,23 @@ def benchmark(
         report["boxes_a_frame"] = sum(map(len, found)) / len(found)
         if not report["boxes_a_frame"]:
             say("Warning: no box was found, so NMS had no work. Give --query, or lower --conf.")
+        if job.source and job.source.is_file() and not is_image(job.source):
+            report["stream"] = time_stream(
+                subject.runner, job.source, subject.queries, conf=job.conf
+            )
     calls: dict[str, Call] = {ENGINE: subject.call}
     ladder: dict[str, Call] = {}
     with ExitStack() as stack:
         if model := _eager_model(engine, job, say):
             from jnn_deploy.engines.torch import using_threads
 
-            if engine.device == "cpu":
+            if isinstance(engine, CpuEngine):
                 stack.enter_context(using_threads(engine.backend.threads))
             calls[EAGER], ladder = _eager_calls(model, subject, job.ladder)
             eager = [
                 each for number in range(len(subject.batches)) for each in calls[EAGER](number)
             ]
-            report["agreement"] = (_box_agreement if subject.detects else _score_agreement)(
+            report["agreement"] = (agreement.of_boxes if subject.detects else agreement.of_scores)(
                 found, eager
             )
         ladder[ENGINE] = subject.network
@@ -196,16 +203,18 @@ def _eager_calls(model: Any, subject: _Subject, steps: bool) -> tuple[Call, dict
     from jnn_deploy.bench.eager import Eager
 
     engine, frames = subject.engine, subject.prepared
+    if engine.manifest.finder:
+        return _eager_finder(model, subject)
     plain = Eager(model, subject.examples, engine.device)
+    names = [str(n) for n in range(len(subject.examples))]
 
     def call(number: int) -> Any:
         given = subject.frames(number)
         output = plain.network(plain.prepare(given))
-        return (
-            plain.boxes(output, given, subject.conf, engine.manifest.iou)
-            if subject.detects
-            else output
-        )
+        if not subject.detects:
+            return output
+        found = plain.boxes(output, given, subject.conf, engine.manifest.iou)
+        return [Detections.from_rows(rows, names) for rows in found]
 
     ladder: dict[str, Call] = {EAGER: lambda _: plain.network(frames)}
     if steps:
@@ -219,26 +228,18 @@ def _eager_calls(model: Any, subject: _Subject, steps: bool) -> tuple[Call, dict
     return call, ladder
 
 
-def _box_agreement(found: Sequence[Any], eager: Sequence[Rows]) -> dict[str, float]:
-    """A box is matched if the other side has one of the same query at IoU 0.5 or more."""
-    overlaps, gaps = [], []
-    for ours, theirs in zip(found, eager, strict=True):
-        for row in theirs if len(ours) else ():
-            sides = np.minimum(row[2:4], ours.xyxy[:, 2:]) - np.maximum(row[:2], ours.xyxy[:, :2])
-            shared = sides.clip(0).prod(1) * (ours.class_id == row[5])
-            areas = (row[2:4] - row[:2]).prod() + (ours.xyxy[:, 2:] - ours.xyxy[:, :2]).prod(1)
-            iou = shared / np.maximum(areas - shared, 1e-9)
-            if iou.max() >= 0.5:
-                overlaps.append(float(iou.max()))
-                gaps.append(abs(float(ours.confidence[iou.argmax()] - row[4])))
-    return {
-        "eager_boxes": sum(map(len, eager)),
-        "engine_boxes": sum(map(len, found)),
-        "matched": len(overlaps),
-        "mean_iou": float(np.mean(overlaps or [0])),
-        "largest_score_difference": max(gaps, default=0.0),
-    }
+def _eager_finder(model: Any, subject: _Subject) -> tuple[Call, dict[str, Call]]:
+    """Its networks as trained, with its caches, and all between them on the host."""
+    from jnn_deploy.engines.torch import Torch
 
+    device = subject.engine.device
+    engine = CpuEngine(
+        Torch(model, "fp32", getattr(subject.engine.backend, "threads", 1), False, device)
+    )
+    detector = Detector(engine)
+    bound = engine.bind([detector._caches(query) for query in subject.queries])
 
-def _score_agreement(found: Sequence[Any], eager: Sequence[Any]) -> dict[str, float]:
-    return {"largest_score_difference": float(np.abs(np.subtract(found, eager)).max())}
+    def call(number: int) -> list[Detections]:
+        return detector.detect_batch(subject.frames(number), subject.queries, subject.conf)
+
+    return call, {EAGER: lambda _: engine.forward(subject.prepared, bound)}

@@ -119,7 +119,9 @@ class Threshold(click.ParamType):
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str | None, float]:
         name, equals, number = str(value).rpartition("=")
-        return name if equals else None, FRACTION.convert(number, param, ctx)
+        return name if equals else None, FRACTION.convert(
+            click.FLOAT.convert(number, param, ctx), param, ctx
+        )
 
 
 def _model_path(ctx: click.Context, param: click.Parameter, value: Any) -> Any:

@@ -10,7 +10,7 @@ from jnn_deploy.cli.common import FRACTION, PATH, POSITIVE, Numbers
 from jnn_deploy.errors import require
 
 _SHAPE = ("joints", "width", "widths", "vector")
-_DATA = ("paths", "images", "patterns", "photos", "variety", "hold_out", "positives")
+_DATA = ("paths", "images", "patterns", "photos", "variety", "hold_out", "positives", "queries")
 
 
 @click.command("jnn-train", cls=common.Command)
@@ -19,11 +19,13 @@ _DATA = ("paths", "images", "patterns", "photos", "variety", "hold_out", "positi
 )
 @click.option(
     "--family",
-    help="correlation (default), darknet, alexnet-jnn, alexnet-siamese, koch, koch-bn or vgg.",
+    help="correlation (default), finder, darknet, alexnet-jnn, alexnet-siamese, koch, koch-bn "
+    "or vgg.",
 )
 @click.option("--init", type=PATH, help="Fine-tune this checkpoint, or 'shipped'.")
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one.")
 @common.data_options
+@click.option("--queries", type=PATH, help="Your examples, to paste on --photos for the finder.")
 @click.option("--hold-out", multiple=True, metavar="CLASS", help="Train on no photo that shows it.")
 @click.option(
     "--positives", type=FRACTION, default=0.5, help="The share of pairs that hold their query."

@@ -45,5 +45,5 @@ class RowLists:
         self._arena.launch("merge", (self.segments, 1, 1), (128, 1, 1), *args)
 
     def _survivors(self, counts: DeviceArray, limit: DeviceArray, *settings: int) -> None:
-        args = self.rows, self._spare, self._keys, counts, limit, self.capacity, *settings
-        self._arena.launch("survivors", (self.segments, 1, 1), _BLOCK, *args)
+        args = self.rows, self._spare, self._keys, counts, limit, self.capacity
+        self._arena.launch("survivors", (self.segments, 1, 1), _BLOCK, *args, *settings)

@@ -19,9 +19,9 @@ class AnnotatedPairs:
     def __init__(
         self, data: Annotated, positives: float = 0.5, targets: Sequence[Photo] | None = None
     ) -> None:
-        self._data, self._positives = data, positives
-        self._targets = list(data.photos if targets is None else targets)
-        self._examples, self._sightings = data.examples(), Annotated(self._targets).examples()
+        self.data, self._positives = data, positives
+        self.targets = list(data.photos if targets is None else targets)
+        self._examples, self._sightings = data.examples(), Annotated(self.targets).examples()
         self.classes = [
             name
             for name, sightings in self._sightings.items()
@@ -34,12 +34,12 @@ class AnnotatedPairs:
 
     def split(self) -> tuple["AnnotatedPairs", "AnnotatedPairs"]:
         """For training and for validation, which searches photos that training never sees."""
-        usable = [p for p in self._targets if any(t.name in self._labels for t in p.things)]
+        usable = [p for p in self.targets if any(t.name in self._labels for t in p.things)]
         kept_back = {photo.path for photo in held_out(usable)[1]}
-        rest = Annotated([photo for photo in self._targets if photo.path not in kept_back])
+        rest = Annotated([photo for photo in self.targets if photo.path not in kept_back])
         targets = [photo for photo in usable if photo.path in kept_back]
         return AnnotatedPairs(rest, self._positives), AnnotatedPairs(
-            self._data, self._positives, targets
+            self.data, self._positives, targets
         )
 
     def pairs(self, rng: Rng, count: int, framing: Framing) -> Pairs:
@@ -58,7 +58,7 @@ class AnnotatedPairs:
         return pairs
 
     def _lacking(self, rng: Rng, name: str) -> Photo | None:
-        tries = (pick(rng, self._targets) for _ in range(50))
+        tries = (pick(rng, self.targets) for _ in range(50))
         return next((p for p in tries if all(thing.name != name for thing in p.things)), None)
 
     def _scene(

@@ -84,7 +84,7 @@ def _size(image: _Image) -> Any:
 
 
 def _locate(folder: Path, image: _Image) -> Path:
-    """Labelling tools keep their own folders in a name, so the longest tail that exists is taken."""
+    """Labelling tools keep their own folders in a name, so take the longest tail that exists."""
     name = PureWindowsPath(image.file_name).as_posix()
     names = dict.fromkeys([name, unquote(name).rpartition("?d=")[2]])  # as Label Studio serves it
     paths = [PurePosixPath(each).parts for each in names]

@@ -1,8 +1,8 @@
 """Scenes for the finder: small, turned and look-alike things, on photos, shelves and screens."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
 from jnn_deploy.datasets import augment, sightings
-from jnn_deploy.datasets.pairs import Rng
+from jnn_deploy.datasets.pairs import Rng, held_out, pick
+from jnn_deploy.datasets.pasting import load_pattern, load_photo
 from jnn_deploy.datasets.sightings import WHOLE, Sighting
 from jnn_deploy.imaging import poses
-from jnn_deploy.imaging.images import flatten, read_image
+from jnn_deploy.imaging.images import flatten
 
+_MANY = 500
 _SIGHTINGS = 3  # of each query, where there is room
 
 
@@ -55,13 +57,25 @@ class Crowds:
     photos: Sequence[Path]
     variety: float = 1.0
     photo_crops: float = 0.15
+    # For a user's queries: the pictures of one thing, by the first of them, which is in `patterns`.
+    sides: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
+
+    def split(self) -> tuple["Crowds", "Crowds"]:
+        """For training and for validation. A user's few queries are in both, on other photos."""
+        families = (self.families,) * 2 if self.sides else held_out(self.families)
+        training, validation = (
+            replace(self, patterns=[path for family in own for path in family], photos=photos)
+            for own, photos in zip(families, held_out(self.photos), strict=True)
+        )
+        return training, validation
 
     @cached_property
     def families(self) -> list[list[Path]]:
         """Files named NAME~1, NAME~2 and so on are look-alikes."""
         found: dict[Path, list[Path]] = {}
         for path in self.patterns:
-            found.setdefault(path.with_name(path.stem.partition("~")[0]), []).append(path)
+            key = path if self.sides else path.with_name(path.stem.partition("~")[0])
+            found.setdefault(key, []).append(path)
         return list(found.values())
 
     def crowd(self, rng: Rng, count: int, extents: NDArray[np.float32], side: int) -> Crowd:
@@ -92,18 +106,37 @@ class Crowds:
             poses.from_corners(np.array(corners)),
         )
 
+    def plain_scene(
+        self, rng: Rng, shown: Sequence[Path], side: int
+    ) -> tuple[Image.Image, list[tuple[Path, NDArray[np.float32]]]]:
+        """These patterns, roughly upright, and the boxes of those that there was room for."""
+        scene, found = _Scene(self.background(rng, (side, side)), False), []
+        for path in shown:
+            design = _Design(load_pattern(path), 0, 0.0, WHOLE, None, 0.0)
+            look = self._look(rng, design, side * rng.uniform(0.08, 0.4), False)
+            if (box := _free_box(rng, look.image.size, scene, None)) is not None:
+                self._paste(rng, scene, look, box, bare=False)
+                found.append(
+                    (path, poses.upright_boxes(poses.from_corners(look.corners + box[:2])))
+                )
+        return sightings.filmed(rng, scene.image) if self.variety else scene.image, found
+
     def background(self, rng: Rng, size: tuple[int, int], least: float = 0.35) -> Image.Image:
-        photo = load_photo(self.photos[rng.integers(len(self.photos))])
+        photo = load_photo(pick(rng, self.photos))
         crop = augment.random_crop(rng, photo, size, least)
         return ImageOps.mirror(crop) if rng.random() < 0.5 else crop
 
     def _designs(self, rng: Rng, count: int) -> list[_Design]:
         designs: list[_Design] = []
-        for kin, index in enumerate(rng.permutation(len(self.families))[:count]):
-            if rng.random() < self.photo_crops:
+        order = rng.permutation(len(self.families))[:count]
+        for kin in range(count):
+            if kin >= len(order) or rng.random() < self.photo_crops:
                 members = [self._photo_crop(rng)]
             else:
-                members = [load_pattern(path) for path in self.families[index][:3]]
+                paths = self.families[order[kin]][:3]
+                members = [
+                    load_pattern(pick(rng, self.sides[p]) if self.sides else p) for p in paths
+                ]
                 rng.shuffle(members)  # type: ignore[arg-type]
             if rng.random() < (0.3 if len(members) == 1 else 0.1) * self.variety:
                 members.append(sightings.altered(rng, members[0], self._any_pattern(rng)))
@@ -133,7 +166,10 @@ class Crowds:
         return tuple(np.add(WHOLE, margins * [-1, -1, 1, 1]))
 
     def _any_pattern(self, rng: Rng) -> Image.Image:
-        return load_pattern(self.patterns[rng.integers(len(self.patterns))])
+        """For clutter, which has no label. Among few patterns it would often be a query."""
+        if self.sides or len(self.patterns) < _MANY:
+            return self._photo_crop(rng)
+        return load_pattern(pick(rng, self.patterns))
 
     def _photo_crop(self, rng: Rng) -> Image.Image:
         size = 128, int(rng.integers(56, 129))
@@ -146,7 +182,7 @@ class Crowds:
         kind = rng.random()
         tables = [design.table for design in designs if design.table]
         if kind < 0.15 and tables:
-            table = tables[rng.integers(len(tables))].rotate(90 * rng.integers(4))
+            table = pick(rng, tables).rotate(90 * int(rng.integers(4)))
             return _Scene(table.resize((side, side), Image.Resampling.BICUBIC), False)
         screen = 0.15 <= kind < 0.23
         if screen:
@@ -212,7 +248,9 @@ class Crowds:
         if (kind < 0.35 or design.table) and self.variety:
             size = max(np.exp(rng.uniform(3.6, 4.9)), 12 * max(pattern.size) / min(pattern.size))
             pattern, corners = sightings.sight(rng, pattern, design.rect, size, 0, 0.4)
-            box = poses.upright_boxes(poses.from_corners(corners) * np.float32([1, 1, 1, 1, 0]))
+            box = poses.upright_boxes(
+                poses.from_corners(corners) * np.array([1, 1, 1, 1, 0], np.float32)
+            )
         else:
             box = np.multiply(design.rect, pattern.size * 2)
         pattern = pattern.crop(tuple(np.round(box).tolist()))
@@ -282,16 +320,3 @@ def _panel(
 
 def _trimmed(pattern: Image.Image) -> Image.Image:
     return pattern.crop(pattern.getbbox())
-
-
-@lru_cache(maxsize=1280)
-def load_photo(path: Path) -> Image.Image:
-    photo = flatten(read_image(path))
-    photo.thumbnail((1024, 1024))
-    return photo
-
-
-def load_pattern(path: Path) -> Image.Image:
-    pattern = _trimmed(read_image(path).convert("RGBA"))
-    pattern.thumbnail((320, 320))
-    return pattern

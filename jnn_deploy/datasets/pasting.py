@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageOps
 from jnn_deploy.datasets import augment
 from jnn_deploy.datasets.pairs import Framing, Pairs, Rng, Scene, held_out, holds_query, pick
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging.examples import without_margins
 from jnn_deploy.imaging.images import flatten, list_images, read_image, upright_size
 
 Box = tuple[float, float, float, float]
@@ -34,7 +35,7 @@ class PastedPairs:
 
     def pairs(self, rng: Rng, count: int, framing: Framing) -> Pairs:
         labels = rng.choice(len(self.patterns), count, replace=count > len(self.patterns)).tolist()
-        things = {label: _pattern(self.patterns[label]) for label in labels}
+        things = {label: load_pattern(self.patterns[label]) for label in labels}
         for index in np.flatnonzero(rng.random(count) < self.photo_crops).tolist():
             labels[index] = len(self.patterns) + index
             things[labels[index]] = self._photo_crop(rng)
@@ -45,18 +46,20 @@ class PastedPairs:
                 other for other in (*clutter, *rng.choice(labels, 2).tolist()) if other != label
             ]
             shown = [label] * int(holds) * (1 + (rng.random() < 0.2)) + others[::-1]
-            things |= {n: _pattern(self.patterns[n]) for n in shown if n not in things}
+            things |= {n: load_pattern(self.patterns[n]) for n in shown if n not in things}
             scenes.append(self._scene(rng, [(n, things[n]) for n in shown], framing))
         return Pairs([self._query(rng, things[label]) for label in labels], labels, scenes)
 
     def _background(self, rng: Rng, size: tuple[int, int]) -> Image.Image:
-        crop = augment.random_crop(rng, _photo(pick(rng, self.photos)), size, least=0.25)
+        crop = augment.random_crop(rng, load_photo(pick(rng, self.photos)), size, least=0.25)
         return ImageOps.mirror(crop) if rng.random() < 0.5 else crop
 
     def _photo_crop(self, rng: Rng) -> Image.Image:
         size = 192, int(rng.integers(80, 193))
         size = size if rng.random() < 0.5 else size[::-1]
-        tries = [augment.random_crop(rng, _photo(pick(rng, self.photos)), size, 0.15) for _ in "ab"]
+        tries = [
+            augment.random_crop(rng, load_photo(pick(rng, self.photos)), size, 0.15) for _ in "ab"
+        ]
         return max(tries, key=lambda crop: crop.entropy()).convert("RGBA")
 
     def _scene(self, rng: Rng, things: list[tuple[int, Image.Image]], framing: Framing) -> Scene:
@@ -182,15 +185,15 @@ def _back_with_a_panel(
     image.paste(tuple(augment.contrasting_colour(rng, level).astype(int)), mask=mask)
 
 
-@lru_cache(maxsize=256)
-def _photo(path: Path) -> Image.Image:
+@lru_cache(maxsize=1280)
+def load_photo(path: Path) -> Image.Image:
     photo = flatten(read_image(path))
     photo.thumbnail((1024, 1024))
     return photo
 
 
-def _pattern(path: Path) -> Image.Image:
-    pattern = read_image(path).convert("RGBA")
+def load_pattern(path: Path) -> Image.Image:
+    pattern = without_margins(read_image(path)).convert("RGBA")
     pattern = pattern.crop(pattern.getbbox())
     pattern.thumbnail((320, 320))
     return pattern

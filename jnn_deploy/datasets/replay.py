@@ -44,6 +44,6 @@ def disguised(rng: Rng, crowd: Crowd) -> Crowd:
     )
     if not mirror:
         return crowd
-    flipped = crowd.poses * np.float32([-1, 1, 1, 1, -1])
+    flipped = crowd.poses * np.array([-1, 1, 1, 1, -1], np.float32)
     flipped[:, 0] += crowd.scenes[0].width
     return crowd._replace(turns=-crowd.turns, poses=flipped)

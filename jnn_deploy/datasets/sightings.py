@@ -99,7 +99,7 @@ def covered(rng: Rng, image: Image.Image, box: NDArray[np.floating], cover: Imag
     width, height = np.maximum(size * share, 2).astype(int).tolist()
     x, y = (box[:2] + rng.integers(2, size=2) * (size - (width, height))).astype(int).tolist()
     mask = Image.new("L", (width, height))
-    ImageDraw.Draw(mask).rounded_rectangle((0, 0, width, height), rng.integers(12), 255)
+    ImageDraw.Draw(mask).rounded_rectangle((0, 0, width, height), int(rng.integers(12)), 255)
     image.paste(cover.resize((width, height), _BILINEAR), (x, y), mask)
 
 

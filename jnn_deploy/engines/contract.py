@@ -22,7 +22,7 @@ from jnn_deploy.engines.finder.bank import Bank
 from jnn_deploy.engines.finder.places import Spots
 from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
-from jnn_deploy.imaging.frames import AnyFrame, Frame, is_on_gpu, to_frame
+from jnn_deploy.imaging.frames import AnyFrame, Frame, is_on_gpu, to_frame, to_gpu_frame
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.imaging.rows import Floats, Rows
@@ -117,7 +117,7 @@ class Engine(ABC):
             frame = to_frame(image, color, None)
             return frame.copy() if keep and isinstance(frame, np.ndarray) else frame
         with self.turn():  # a DLPack producer puts a wait on our stream, which may be capturing
-            return to_frame(image, color, self.stream)
+            return to_gpu_frame(image, color, self.stream)
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         """Do a video frame's share of the work now, on a reader's thread."""

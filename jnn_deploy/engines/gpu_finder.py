@@ -6,6 +6,7 @@ engine can search it again with more room.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,9 +55,9 @@ class VerifierStep(Step):
         self._crop, self._compare = (networks.get(role, **sizes) for role in ("crop", "compare"))
         self._things = RowLists(arena, 1, room * self._rivals)
         self._final = RowLists(arena, self.frames, room * self._rivals)
-        fields = [("spots", ROW, (self.frames, room * given)), ("iou", "f4")]
+        fields: list[Any] = [("spots", ROW, (self.frames, room * given)), ("iou", "f4")]
         fields += [("conf", "f4", (bound.queries,)), ("counts", "i4", (4, self.frames))]
-        self._layout = np.dtype(fields)
+        self._layout: Any = np.dtype(fields)
         self.make_slots(self._layout, self.frames * self._final.capacity)
         self._pyramids = {
             slot: [Pyramid(arena, *each) for each in zip(shapes, self._regions, strict=True)]
@@ -94,7 +95,7 @@ class VerifierStep(Step):
         return self._block.after(index * self.room * ROW.itemsize), self._count(_SPOTS, index)
 
     def _field(self, name: str) -> DeviceArray:
-        return self._block.after((self._layout.fields or {})[name][1])
+        return self._block.after(self._layout.fields[name][1])
 
     def _count(self, kind: int, index: int) -> DeviceArray:
         return self._field("counts").after(4 * (kind * self.frames + index))
@@ -164,7 +165,7 @@ class FinderStep(VerifierStep):
             self._sheets.append(planned)
         ignored = np.reshape(search.ignore, (-1, 4))
         self._ignored = [arena.upload((ignored - r[:2] * 2).astype("f4")) for r in self._regions]
-        self._limits = arena.upload(np.float32([places.SAME_PLACE, places.SAME_THING]))
+        self._limits = arena.upload(np.array([places.SAME_PLACE, places.SAME_THING], np.float32))
         self._spots, self._again = RowLists(arena, 1, _PEAK_ROOM), RowLists(arena, 1, room)
 
     def copies(self, slot: Slot) -> list[GpuFrame]:

@@ -66,7 +66,7 @@ class Search:
 
     def ignores(self, places: Poses) -> np.ndarray:
         boxes, centres = np.reshape(self.ignore, (-1, 4)), places[:, None, :2]
-        return ((centres >= boxes[:, :2]) & (centres < boxes[:, 2:])).all(2).any(1)
+        return np.any(np.all((centres >= boxes[:, :2]) & (centres < boxes[:, 2:]), axis=2), axis=1)
 
 
 def check_names(given: Mapping[str, Any], known: Sequence[str]) -> None:

@@ -50,22 +50,26 @@ class _Torch(Backend):
 
 
 class Torch(_Torch, CpuBackend):
-    def __init__(self, model: Model, precision: str, threads: int, split: bool = True) -> None:
-        self.threads = threads
-        self._load(model, precision, torch.device("cpu"), split)
+    def __init__(
+        self, model: Model, precision: str, threads: int, split: bool = True, device: str = "cpu"
+    ) -> None:
+        """On another `device` it copies there and back at each run, as eager code does."""
+        self.threads, self._device = threads, torch.device(device)
+        self._load(model, precision, self._device, split)
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
         inputs = [torch.from_numpy(x if x.flags.writeable else x.copy()) for x in feeds.values()]
         with using_threads(self.threads):
-            return [x.contiguous().numpy() for x in self._call(role, inputs)]
+            outputs = self._call(role, [x.to(self._device) for x in inputs])
+            return [x.contiguous().cpu().numpy() for x in outputs]
 
 
 class TorchCuda(_Torch, GpuBackend):
-    def __init__(self, model: Model, precision: str, gpu: Device, split: bool = True) -> None:
+    def __init__(self, model: Model, precision: str, gpu: Device) -> None:
         if not torch.cuda.is_available():
             raise JnnError("this torch has no CUDA", "install its CUDA build, or use --device cpu")
         self._device = torch.device("cuda", gpu.ordinal)
-        self._load(model, precision, self._device, split)
+        self._load(model, precision, self._device)
         # One of torch's own streams, so that its allocator never outlives the stream it served.
         self._stream = torch.cuda.Stream(self._device)
         self._stream.wait_stream(torch.cuda.current_stream(self._device))

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.boxes import Annotated, Thing
+from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pairs import Framing
 from jnn_deploy.datasets.pasting import PastedPairs
 from jnn_deploy.errors import JnnError
@@ -86,4 +88,26 @@ def from_pasting(
                     [Thing(names[n], tuple(box)) for n, box in zip(labels, inside, strict=True)],
                 )
             )
+    return trial
+
+
+def from_held_out(pairs: AnnotatedPairs, scenes: int, classes: int = 30) -> Trial:
+    """The photos that a training run keeps for validation."""
+    trial = from_annotations(pairs.data.only(pairs.classes[:classes]))
+    wanted = {photo.path for photo in pairs.targets[:scenes]}
+    return replace(trial, scenes=[scene for scene in trial.scenes if scene.image in wanted])
+
+
+def from_crowds(source: Crowds, scenes: int, classes: int = 10, seed: int = 0) -> Trial:
+    """The finder's kind of scene, with the patterns as they are for queries."""
+    rng, trial = np.random.default_rng(seed), Trial([], [])
+    chosen = [source.patterns[n] for n in rng.permutation(len(source.patterns))[:classes]]
+    names = {path: f"{n} {path.stem}" for n, path in enumerate(chosen)}
+    for path, name in names.items():
+        trial.queries.append(Query.of(list(source.sides.get(path, [path])), name))
+    for number in range(scenes):
+        shown = [chosen[(3 * number + n) % len(chosen)] for n in range(3)]
+        image, found = source.plain_scene(rng, shown, 320)
+        things = [Thing(names[path], tuple(box.tolist())) for path, box in found]
+        trial.scenes.append(Scene(image, things))
     return trial

@@ -204,7 +204,7 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
     if precision == "fp32" and error > limit:
         raise JnnError(
             f"the FP32 graphs differ from the model by {error:.3g}, over the limit of {limit:.3g}",
-            "nothing was written; check the checkpoint, or try other torch and onnxruntime versions",
+            "nothing was written; check the checkpoint, or other torch and onnxruntime versions",
         )
     how = "onnxruntime on the CPU" + (", in FP32 arithmetic" if precision == "fp16" else "")
     say(f"Parity with eager PyTorch, {precision}: largest difference {error:.2g} ({how})")

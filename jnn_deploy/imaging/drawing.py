@@ -33,7 +33,7 @@ def line_width(picture: Image.Image) -> int:
     return max(2, round(max(picture.size) / 640))
 
 
-def draw_box(picture: Image.Image, box: Sequence[float], colour: Colour, label: str = "") -> None:
+def draw_box(picture: Image.Image, box: Any, colour: Colour, label: str = "") -> None:
     ImageDraw.Draw(picture).rectangle(tuple(box), outline=colour, width=line_width(picture))
     if label:
         draw_label(picture, box, colour, label, [])

@@ -23,7 +23,7 @@ class Example:
     def of(cls, picture: Image.Image) -> "Example":
         """What is transparent gets a grey against which the outline shows, and no weight."""
         size = picture.size
-        picture = picture.reduce([max(1, side // _LARGEST) for side in size])
+        picture = picture.reduce((max(1, size[0] // _LARGEST), max(1, size[1] // _LARGEST)))
         if picture.mode != "RGBA":
             picture = picture.convert("RGB")
             pixels = np.asarray(picture)
@@ -40,7 +40,7 @@ class Example:
     @property
     def shape(self) -> NDArray[np.float32]:
         """Its width and height, the longer being 1."""
-        return np.array(self.size, np.float32) / max(self.size)
+        return np.divide(self.size, max(self.size), dtype=np.float32)
 
     @property
     def fill(self) -> NDArray[np.float32]:
@@ -63,7 +63,7 @@ class Example:
             )
             for layer, fill in ((self.pixels, self.ground), (self.mask, 0))
         ]
-        return np.dstack(layers)
+        return np.dstack([np.asarray(layer) for layer in layers])
 
 
 def without_margins(picture: Image.Image) -> Image.Image:

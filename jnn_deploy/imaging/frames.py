@@ -146,11 +146,15 @@ def to_frame(image: Any, color: Color, stream: int | None) -> AnyFrame:
     """Anything that `detect` takes, as an engine takes it. `stream` will read a GPU frame."""
     if isinstance(image, (Frame, GpuFrame)):
         return image
+    if is_on_gpu(image):
+        return to_gpu_frame(image, color, stream)
+    tensor = hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray)
+    return to_pixels(np.from_dlpack(image) if tensor else image, color)
+
+
+def to_gpu_frame(image: Any, color: Color, stream: int | None) -> GpuFrame:
     if isinstance(image, NV12):
         return _from_nv12(image, stream)
-    if not is_on_gpu(image):
-        tensor = hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray)
-        return to_pixels(np.from_dlpack(image) if tensor else image, color)
     array = _describe(image, stream)
     if len(array.shape) != 2 and (len(array.shape) != 3 or array.shape[2] not in (1, 3, 4)):
         raise JnnError(f"expected a GPU array of shape (height, width, 3), got {array.shape}")

@@ -81,7 +81,7 @@ def shared_area(poses: Poses, others: Poses) -> NDArray[np.float32]:
 def overlap(poses: Poses, others: Poses) -> NDArray[np.float32]:
     """Intersection over union, by `shared_area`."""
     shared = shared_area(poses, others)
-    return shared / (area(poses) + area(others) - shared)
+    return np.divide(shared, area(poses) + area(others) - shared)
 
 
 def area(poses: Poses) -> NDArray[np.float32]:

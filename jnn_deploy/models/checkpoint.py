@@ -18,7 +18,7 @@ from jnn_deploy.errors import JnnError, first_line
 from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.base import Model, State
 
-FORMAT = 1
+FORMAT = 2
 _WRAPPERS = ("model", "model_state_dict", "state_dict")
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
 

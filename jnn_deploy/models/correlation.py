@@ -92,6 +92,13 @@ class Correlation(LateJoint):
             return None
         return {"width": len(state["backbone.conv1.weight"])}
 
+    @torch.no_grad()
+    def silence_head(self) -> None:
+        """So that at first it changes nothing."""
+        for last in (self.saliency, self.tune[-1], self.box_per_cell, self.boxes_per_cell):
+            for tensor in last.parameters():
+                tensor.zero_()
+
     def normalise(self, images: Tensor) -> Tensor:
         return (to_unit_range(images, self)[:, :3] - self.mean) / self.std
 

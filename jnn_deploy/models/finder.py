@@ -34,7 +34,7 @@ class Finder(Model, Stages):
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.settings = settings
-        width, height = (max(96, settings.size * share // 64 * 16) for share in (5, 3))
+        width, height = (min(max(96, settings.size * share // 64 * 16), 2048) for share in (5, 3))
         self.frame_input = ImageInput("frames", ((width, height),), "letterbox", "bilinear")
         self.query_inputs = (
             ImageInput("example", ((CROP, CROP),), "letterbox", "bilinear", "rgb+mask"),

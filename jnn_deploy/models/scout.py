@@ -4,6 +4,8 @@ It has two heads. The fine one has cells of 8 px, for things of 24 to 48 px. The
 cells of 16 px and sees things twice as large in twice the detail.
 """
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -77,7 +79,7 @@ class Scout(nn.Module):
     def fold_batch_norms(self) -> None:
         for layer in list(self.modules()):
             if isinstance(layer, nn.Sequential) and isinstance(layer[1], nn.BatchNorm2d):
-                layer[0] = nn.utils.fuse_conv_bn_eval(layer[0], layer[1])
+                layer[0] = nn.utils.fuse_conv_bn_eval(cast(nn.Conv2d, layer[0]), layer[1])
                 layer[1] = nn.Identity()
 
 

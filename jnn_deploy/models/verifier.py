@@ -79,8 +79,10 @@ class Verifier(nn.Module):
         opposed = F.conv2d(small, self.opponents[..., None, None].to(small.dtype))
         hues = (F.avg_pool2d(self.hues(opposed * 4).softmax(1), 2) + 1e-4).sqrt()
         colour = torch.cat([hues, F.avg_pool2d(opposed, 2)], 1)
-        maps = (x.flatten(2).transpose(1, 2) for x in (fine, unit(self.project(late)), colour))
-        return Embedding(*maps, torch.cat([level + 0.03, contrast], 1).flatten(1).log())
+        fine, deep, colour = (x.flatten(2).mT for x in (fine, unit(self.project(late)), colour))
+        return Embedding(
+            fine, deep, colour, torch.cat([level + 0.03, contrast], 1).flatten(1).log()
+        )
 
     def notes(self, example: Embedding, mask: Tensor) -> Tensor:
         """[N, 100, 2 + context]: each cell's weight and cover, and what the head should know."""

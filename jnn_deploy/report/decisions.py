@@ -100,7 +100,7 @@ def _thresholds(
         threshold = conf.get(name, conf.get(None, saved.get(name, floor)))
         if threshold < floor - 1e-6 and stated:
             raise JnnError(
-                f"the run kept only scores above {floor:g} for {name!r}, so {threshold:g} is too low",
+                f"{threshold:g} is below the threshold of {floor:g} that the run used for {name!r}",
                 f"run jnn-detect again with --conf {threshold:g}",
             )
         if threshold < floor - 1e-6:

@@ -1,4 +1,4 @@
-"""A find is what a person judges at once: a box in a picture, or one thing's appearance in video."""
+"""A find is what a person judges: a box in a picture, or one thing's appearance in video."""
 
 from dataclasses import dataclass
 

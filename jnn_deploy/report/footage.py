@@ -146,7 +146,15 @@ class Recorder:
             self._count == 1 and own[0] < 0 and not (self.last and self.last.utc)
         )
         turned = np.frombuffer(self._turned).reshape(-1, 9)
-        frames = index.astype(np.int64), start.copy(), start.copy() if still else end, segment
+        times = start.copy(), start.copy() if still else end
         return Footage(
-            self.source, bool(still), *frames, np.array(size, np.int64).T, sought, boxes, turned
+            self.source,
+            bool(still),
+            index.astype(np.int64),
+            *times,
+            segment,
+            np.array(size, np.int64).T,
+            sought,
+            boxes,
+            turned,
         )

@@ -96,7 +96,7 @@ def varied(
     def gist(picture: Image.Image) -> np.ndarray:
         return np.asarray(picture.resize((12, 12), Image.Resampling.BOX), np.float32).ravel()
 
-    gists, chosen = np.reshape([gist(crop) for crop in crops], (len(crops), 432)), []
+    gists, chosen = np.reshape([gist(crop) for crop in crops], (len(crops), 432)), list[int]()
     distance = np.full(len(crops), np.inf)
     for picture in known:
         distance = np.minimum(distance, np.abs(gists - gist(picture)).mean(1))

@@ -22,7 +22,7 @@ _LARGEST_CROP = 512
 
 
 def locate(source: str, media: Path | None) -> Path | None:
-    """Under `media`, by the longest tail of the source's path that is there; else as it is named."""
+    """Under `media`, by the longest tail of the source's path that is there; else as named."""
     if "://" in source:
         return None
     parts = [part for part in PureWindowsPath(source).parts if part != ".." and "\\" not in part]

@@ -103,7 +103,7 @@ def _refuse_repeats(footage: Sequence[Footage], names: Sequence[str]) -> None:
         for query in {*each.sought, *np.unique(each.boxes.query).tolist()}:
             if (each.source, query) in seen:
                 raise JnnError(
-                    f"{each.source} is in the results twice for {names[query]!r}, and would count double",
+                    f"{each.source} is in the results twice for {names[query]!r}",
                     "give one run of it, or name each source as NAME=PATH in jnn-detect",
                 )
             seen.add((each.source, query))

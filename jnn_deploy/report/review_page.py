@@ -62,7 +62,8 @@ def _data(review: Review, totals: Sequence[Total]) -> dict[str, object]:
     results = review.results
     steps = sorted({*(n / 100 for n in range(101)), *review.thresholds, *results.floors})
     columns: dict[str, list[np.ndarray]] = {}
-    sources, verdicts, rows, finds, segments = [], {}, 0, 0, 0
+    sources, verdicts = list[dict[str, object]](), dict[int, int]()
+    rows = finds = segments = 0
     for footage, found, owners in zip(results.footage, review.finds, review.owners, strict=True):
         boxes, best = footage.boxes, footage.boxes[found.best_box]
         parts = {

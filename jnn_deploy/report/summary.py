@@ -104,8 +104,13 @@ class Summary(Sink):
     def _extend(self, record: Record, shown: Appearance) -> None:
         if not (record.open and record.open.end == shown.start and shown.seconds):
             self._close(record)
-            names = {"source": record.total.source, "query": record.total.query}
-            record.open = Span(shown.start, shown.start, **names, kind=ON_SCREEN)
+            record.open = Span(
+                shown.start,
+                shown.start,
+                source=record.total.source,
+                query=record.total.query,
+                kind=ON_SCREEN,
+            )
             record.appearances += 1
         record.open.end, record.on_screen = shown.end, record.on_screen + shown.seconds
         for span in (record.open, record.total):
@@ -156,7 +161,7 @@ def _jpeg(result: Result, box: np.ndarray) -> bytes:
     width, height = np.ceil(window * 120 / window.max()).astype(int).tolist()
     frame = Octaves(result.shot.image, result.color, (0, 0, result.width, result.height))
     picture = Image.fromarray(
-        frame.crop(np.float32([*(box[:2] + sides / 2), *window, 0]), (width, height))
+        frame.crop(np.array([*(box[:2] + sides / 2), *window, 0], np.float32), (width, height))
     )
     margin = (window - sides) / 2 * width / window[0]
     drawing.draw_box(picture, [*margin, *(picture.size - margin)], drawing.GREEN)

@@ -120,7 +120,7 @@ def _add_query_routes(app: fastapi.FastAPI, service: Service) -> None:
     async def list_queries() -> list[schema.QueryFacts]:
         return list(map(_facts, store.queries.values()))
 
-    created = {201: {"model": schema.QueryFacts}}
+    created: dict[int | str, Any] = {201: {"model": schema.QueryFacts}}
 
     @app.put(
         "/queries/{name:path}", responses={**errors, **created}, openapi_extra=schema.QUERY_BODY
@@ -132,10 +132,10 @@ def _add_query_routes(app: fastapi.FastAPI, service: Service) -> None:
         settings: Annotated[schema.QueryParameters, fastapi.Query()],
     ) -> schema.QueryFacts:
         """The body is a picture or a saved query; or a form with picture, unlike and settings."""
-        pictures, unlike = [await request.body()], []
+        pictures, unlike = [await request.body()], list[bytes]()
         if request.headers.get("content-type", "").startswith("multipart/form-data"):
             pictures, unlike, fields = await _read_form(request)
-            settings = schema.QueryParameters(**settings.model_dump() | fields)
+            settings = schema.QueryParameters.model_validate(settings.model_dump() | fields)
 
         def put() -> tuple[Query, bool]:
             saved = len(pictures) == 1 and uploads.is_saved_query(pictures[0])

@@ -14,12 +14,12 @@ from jnn_deploy.imaging.examples import Example
 from jnn_deploy.models import scout
 from jnn_deploy.models.resnet import download_imagenet_weights
 from jnn_deploy.models.verifier import CROP, WINDOW, Embedding
+from jnn_deploy.training import finder_crops
 from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
 from jnn_deploy.training.scout_loss import scout_loss
 
 SCENE = 192
 EXTENTS = np.outer(scout.STRIDES, scout.SIZES).astype(np.float32)
-_RIVALS = 4  # the queries that a crop is compared with
 
 
 class ScoutLoss(Objective):
@@ -115,6 +115,7 @@ class FinderLoss(ScoutLoss):
     """Both networks."""
 
     defaults = Defaults(epochs=20, batch=24, lr=0.002)
+    tuning_defaults = Defaults(epochs=1, batch=12, lr=0.0005)
     gradient_limit = 20.0
 
     def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
@@ -136,15 +137,15 @@ class FinderLoss(ScoutLoss):
         terms, alarms = self.scouted(batch)
         facts = {name: x.cpu().numpy() for name, x in batch.items() if name != "views"}
         rng = np.random.default_rng(facts["seed"])
-        near, false = _near_things(rng, facts), _false_alarms(alarms, facts)
+        near, false = finder_crops.near_things(rng, facts), finder_crops.false_alarms(alarms, facts)
         scene, owner, windows = (np.concatenate(parts) for parts in zip(near, false, strict=True))
 
         verifier, device = self.model.verifier, batch["frames"].device
-        crops = verifier.embed(cut(batch["frames"], scene, windows))
+        crops = verifier.embed(finder_crops.cut(batch["frames"], scene, windows))
         examples, notes = self.model.embed_examples(batch["examples"])
         with torch.no_grad():
             alike = crops.deep.flatten(1) @ examples.deep.flatten(1).T
-        rivals = _rivals(rng, alike.float().cpu().numpy(), owner, facts["kin"])
+        rivals = finder_crops.rivals(rng, alike.float().cpu().numpy(), owner, facts["kin"])
         first = torch.arange(len(owner), device=device).repeat_interleave(rivals.shape[1])
         second = torch.from_numpy(rivals.ravel()).to(device)
         answers = verifier.compare(
@@ -152,7 +153,10 @@ class FinderLoss(ScoutLoss):
             Embedding(*(x.index_select(0, second) for x in examples)),
             notes.index_select(0, second),
         )
-        truth = (torch.from_numpy(x).to(device) for x in _truth(scene, windows, rivals, facts))
+        truth = (
+            torch.from_numpy(x).to(device)
+            for x in finder_crops.truth(scene, windows, rivals, facts)
+        )
         return terms | verifier_loss(answers.float().unflatten(0, rivals.shape), *truth)
 
 
@@ -166,77 +170,6 @@ def verifier_loss(answers: Tensor, overlap: Tensor, steps: Tensor) -> dict[str, 
     error = F.smooth_l1_loss(answers[..., 1:], steps, beta=0.01, reduction="none").sum(2)
     pose = (error * near).sum() / near.sum().clamp(min=1)
     return {"match": 2 * match, "choice": choice, "pose": 5 * pose}
-
-
-def cut(frames: Tensor, scene: np.ndarray, windows: poses.Poses) -> Tensor:
-    """[N, 3, CROP, CROP] in 0..1. Beyond its edge a scene repeats its last pixel."""
-    affine = np.concatenate([poses.axes(windows) * (CROP / WINDOW / 2), windows[:, None, :2]], 1)
-    theta = torch.from_numpy(affine).mT.to(frames.device) * (2 / frames.shape[1])
-    theta[..., 2] -= 1
-    with torch.autocast(frames.device.type, enabled=False):
-        grid = F.affine_grid(theta, [len(theta), 3, CROP, CROP], align_corners=False)
-        pixels = frames[torch.from_numpy(scene)].permute(0, 3, 1, 2).float()
-        crops = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False) / 255
-    return crops.contiguous(memory_format=torch.channels_last)
-
-
-Windows = tuple[np.ndarray, np.ndarray, poses.Poses]  # scene, query, window
-
-
-def _windows_of(things: poses.Poses, shapes: np.ndarray) -> poses.Poses:
-    windows = things.copy()
-    windows[..., 2:4] /= np.sqrt(shapes)
-    return windows
-
-
-def _near_things(rng: Rng, facts: dict[str, np.ndarray]) -> Windows:
-    """As the scout would place them, as a first look would, and a few that miss."""
-    chosen = rng.permutation(len(facts["poses"]))[: 2 * len(facts["shapes"])]
-    query, things = facts["query_of"][chosen], facts["poses"][chosen]
-    kind = rng.random(len(chosen))
-    rough, shapes = kind < 0.6, facts["shapes"][query]
-    scouted = things.copy()
-    scouted[:, 2:4] = shapes * np.sqrt(poses.area(things) / shapes.prod(1))[:, None]
-    scouted[:, 4] = facts["turns"][query] + rng.normal(0, 0.06, len(chosen))
-    windows = _windows_of(np.where(rough[:, None], scouted, things), shapes)
-    spread = np.select([kind < 0.15, rough], [2.8, 1.0], 0.45)[:, None]
-    noise = rng.normal(0, 1, (len(chosen), 5)) * spread
-    steps = noise * [0.06, 0.06, 0.03, 0.03, 0.05]
-    steps[:, 2:4] += rng.normal(0, 0.11, (len(chosen), 1)) * spread
-    return facts["scene_of"][chosen], query, poses.moved(windows, steps)
-
-
-def _false_alarms(alarms: list[Tensor], facts: dict[str, np.ndarray]) -> Windows:
-    """The scout's worst mistakes, at most one for each query and head."""
-    rows = []
-    for head, logits in enumerate(alarms):
-        best, at = (x.cpu().numpy() for x in logits.transpose(0, 1).flatten(1).max(1))
-        scene, row, column = np.unravel_index(at, logits[:, 0].shape)
-        centres = (np.stack([column, row], 1) + 0.5) * scout.STRIDES[head]
-        sizes = facts["sizes"][:, head, None] * np.sqrt(facts["shapes"])
-        query = np.arange(len(best))
-        rows.append(np.column_stack([best, scene, query, centres, sizes, facts["turns"]]))
-    table = np.concatenate(rows)
-    table = table[np.argsort(-table[:, 0])[: max(1, len(table) * 3 // 8)]]
-    return table[:, 1].astype(int), table[:, 2].astype(int), table[:, 3:].astype(np.float32)
-
-
-def _rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, kin: np.ndarray) -> np.ndarray:
-    """[crops, rivals]: each crop's own query, its kin, and then those that it most resembles."""
-    rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (kin[owner, None] == kin)
-    rank[np.arange(len(owner)), owner] = np.inf
-    return np.argsort(-rank, 1)[:, :_RIVALS].copy()
-
-
-def _truth(
-    scene: np.ndarray, windows: poses.Poses, rivals: np.ndarray, facts: dict[str, np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    wanted = _windows_of(facts["poses"], facts["shapes"][facts["query_of"]])
-    overlap = poses.overlap(windows[:, None], wanted)
-    overlap *= np.abs(poses.wrapped(windows[:, None, 4] - wanted[:, 4])) < 0.9
-    overlap *= scene[:, None] == facts["scene_of"]
-    own = overlap[:, None] * (rivals[..., None] == facts["query_of"])
-    return own.max(2), poses.steps_between(windows[:, None], wanted[own.argmax(2)])
 
 
 def _as_crowd(pairs: Pairs) -> Crowd:

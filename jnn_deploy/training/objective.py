@@ -29,6 +29,7 @@ class Objective(nn.Module):
     """A model with its loss. Calling it on a batch gives the loss's terms by name."""
 
     defaults: ClassVar[Defaults]
+    tuning_defaults: ClassVar[Defaults | None] = None  # if they differ when starting from weights
     gradient_limit: ClassVar[float] = float("inf")
 
     def __init__(self, model: Any, method: Method) -> None:

@@ -37,9 +37,7 @@ class RankingLoss(Objective):
         mean = model.backbone(model.normalise(frames)).mean((0, 2, 3))
         model.project.weight.copy_(torch.eye(len(mean))[..., None, None])
         model.project.bias.copy_(-mean)
-        for last in (model.saliency, model.tune[-1], model.box_per_cell, model.boxes_per_cell):
-            last.weight.zero_()
-            last.bias.zero_()
+        model.silence_head()
 
     def batch(self, source: PairSource, rng: Rng, count: int) -> Batch:
         scales = self.model.settings.scales

@@ -14,17 +14,22 @@ from jnn_deploy.bundle import SHIPPED_WEIGHTS
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import read_classes
+from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.errors import JnnError
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.checkpoint import build_model, load_model
+from jnn_deploy.training import tuning
+from jnn_deploy.training.finder_loss import FinderLoss
 from jnn_deploy.training.loop import History, Schedule, Trainer, joined
 from jnn_deploy.training.objective import Method, Objective
 from jnn_deploy.training.pair_loss import AlexNetPairLoss, PairLoss
 from jnn_deploy.training.paper_loss import PaperLoss
 from jnn_deploy.training.ranking_loss import RankingLoss
 
+_SCORED = 48  # scenes on which a fine-tuning is scored
 OBJECTIVES: dict[str, type[Objective]] = {
+    "finder": FinderLoss,
     "correlation": RankingLoss,
     "darknet": PaperLoss,
     "alexnet-jnn": AlexNetPairLoss,
@@ -37,7 +42,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
 
 @dataclass(frozen=True)
 class Data:
-    """Labelled `paths`, or `patterns` to paste on `photos`."""
+    """Labelled `paths`, or `patterns` or a user's `queries` to paste on `photos`."""
 
     paths: Sequence[Path] = ()
     images: Path | None = None
@@ -46,6 +51,7 @@ class Data:
     hold_out: Sequence[str] = ()
     positives: float = 0.5
     variety: float = 1.0
+    queries: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class Training:
     precision: str = "auto"
     workers: int = 1
     threads: int | None = None
+    objective: type[Objective] | None = None
 
 
 def train(
@@ -84,8 +91,8 @@ def train(
         torch.set_num_threads(job.threads)
     torch.manual_seed(job.seed)
     model = _model(job, last if last.exists() else job.init)
-    objective = OBJECTIVES[model.family](model, job.method)
-    usual = objective.defaults
+    objective = (job.objective or OBJECTIVES[model.family])(model, job.method)
+    usual = (job.init and objective.tuning_defaults) or objective.defaults
     epochs, batch, lr = job.epochs or usual.epochs, job.batch or usual.batch, job.lr or usual.lr
     schedule = Schedule(epochs, job.steps, batch, lr, job.seed, min(16, job.steps))
     with joined(job.device, job.precision, job.workers) as machine:
@@ -93,6 +100,11 @@ def train(
         source, validation = (
             _sources(model, data, job.seed, tell) if isinstance(data, Data) else data
         )
+        tunes = job.init is not None and isinstance(data, Data) and machine.rank == 0
+        size = min(_SCORED, 4 * job.steps)
+        if tunes:
+            before = tuning.score(_model(job, job.init), validation, size)
+            say(f"Before: {before.measure} {before.value:.1f} on the validation data")
         trainer = Trainer(objective, schedule, machine, job.out)
         if last.exists():
             trainer.resume()
@@ -107,12 +119,21 @@ def train(
             tell(", ".join(f"{name} {value:.4g}" for name, value in row.items()))
             if machine.rank == 0:
                 _plot(trainer.history, job.out / "losses.png")
-    return job.out / "best.pt"
+    best = job.out / "best.pt"
+    if tunes:
+        after = tuning.score(load_model(best).model, validation, size)
+        say(f"After: {after.measure} {after.value:.1f}, where it was {before.value:.1f}")
+        if "conf" not in job.settings:
+            tuning.set_threshold(best, after.threshold)
+            say(f"The new threshold is {after.threshold:g}, where it was {model.settings.conf:g}")
+    return best
 
 
 def _model(job: Training, start: Path | None) -> Model:
     if start is None:
         return build_model(job.family or "correlation", job.settings)
+    if start == Path("shipped") and job.family == "correlation":
+        return _correlation_from_finder(job.settings)
     model = load_model(SHIPPED_WEIGHTS if start == Path("shipped") else start, **job.settings).model
     if job.family not in (None, model.family):
         raise JnnError(
@@ -121,15 +142,35 @@ def _model(job: Training, start: Path | None) -> Model:
     return model
 
 
+def _correlation_from_finder(settings: Mapping[str, Any]) -> Model:
+    """The two families share their features' layout. The rest starts as a fresh run's does."""
+    model: Any = build_model("correlation", settings)
+    known = load_model(SHIPPED_WEIGHTS, width=settings.get("width")).model
+    for name in ("backbone", "project"):
+        model.get_submodule(name).load_state_dict(
+            known.get_submodule(f"verifier.{name}").state_dict()
+        )
+    model.silence_head()
+    return model
+
+
 def _sources(model: Model, data: Data, seed: int, say: Say) -> tuple[Any, Any]:
-    pasted = data.patterns or data.photos
+    pasted = data.patterns or data.photos or data.queries
     if bool(pasted) == bool(data.paths) or (pasted and model.task == "recognizer"):
         wanted = "--data, or --patterns with --photos" if model.task == "detector" else "--data"
         raise JnnError(f"the {model.family} family trains on {wanted}", "give just that")
+    if data.queries and (data.patterns or model.family != "finder"):
+        raise JnnError("--queries adapts a finder", "add --init shipped, and leave out --patterns")
     if pasted:
-        pairs, notes = read_pasted(data.patterns, data.photos, data.positives, data.variety)
+        folder = data.queries or data.patterns
+        pairs, notes = read_pasted(folder, data.photos, data.positives, data.variety)
         say_notes(notes, say)
-        return pairs.split()
+        if model.family != "finder":
+            return pairs.split()
+        sides = _by_query(data.queries, pairs.patterns) if data.queries else {}
+        return Crowds(
+            list(sides) or pairs.patterns, pairs.photos, data.variety, sides=sides
+        ).split()
     if model.task == "recognizer":
         classes = read_classes(data.paths, data.images)
         say_notes(classes.notes, say)
@@ -145,6 +186,14 @@ def _sources(model: Model, data: Data, seed: int, say: Say) -> tuple[Any, Any]:
     lonely = [f"class {name} is in one photo only; it is never a query" for name in boxes.lonely()]
     say_notes([*boxes.notes, *lonely], say)
     return AnnotatedPairs(boxes, data.positives).split()
+
+
+def _by_query(folder: Path, pictures: Sequence[Path]) -> dict[Path, list[Path]]:
+    """As for --query, a sub-folder's pictures all show one thing."""
+    groups: dict[str, list[Path]] = {}
+    for path in pictures:
+        groups.setdefault(path.relative_to(folder).parts[0], []).append(path)
+    return {paths[0]: paths for paths in groups.values()}
 
 
 def say_notes(notes: Sequence[str], say: Say) -> None:

@@ -86,7 +86,7 @@ class LiveReader:
         container = av.open(
             self._address, options=options, timeout=timeout, metadata_errors="replace"
         )
-        sized = container.size > 0 and "hls" not in container.format.name
+        sized = (container.size or 0) > 0 and "hls" not in container.format.name
         finite = container.duration or (sized and not self._is_snapshot(container))
         if self._address.startswith("http") and finite and not self._index:
             container.close()

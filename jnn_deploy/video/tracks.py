@@ -52,7 +52,7 @@ class Track:
         """The row to report, whose score is the belief. None while that is under the threshold."""
         if seconds := now.time - self.seen.time:
             own = (found - self.last)[row.POSE][:2] - (now.camera - self.seen.camera)
-            self.velocity = self.velocity + 0.4 * (own / seconds - self.velocity)
+            self.velocity = (0.6 * self.velocity + 0.4 * own / seconds).astype(np.float32)
         logit = float(found[row.LOGIT])
         earlier = min(self.belief, max(logit, self.threshold + _CAP))
         memory = min(_MEMORY, self.sightings / (self.sightings + 1))

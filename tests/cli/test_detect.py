@@ -56,6 +56,8 @@ def test_a_clip_to_video_json_and_a_summary(work):
         "query": "red",
         "confidence": pytest.approx(0.99, abs=0.01),
         "xyxy": [0, 0, 16, 16],
+        "angle": 0,
+        "corners": [[0, 0], [16, 0], [16, 16], [0, 16]],
         "track": 1,
     }
     assert records[2] == {
@@ -65,6 +67,9 @@ def test_a_clip_to_video_json_and_a_summary(work):
         "width": 64,
         "height": 64,
         "detections": [box],
+        "duration": 0.1,
+        "searched": True,
+        "queries": {"cool": 0.5, "red": 0.5},
     }
     assert [time for time, _ in clips.read("o.mp4")] == pytest.approx([0, 0.4, 0.8])
     assert "cam,red,total,0.000,1.200,1.200" in (work / "s.csv").read_text()

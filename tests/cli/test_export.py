@@ -46,6 +46,7 @@ def test_variants_of_a_bundle_need_no_torch(tiny, tmp_path):
         code,
         tiny / "det.json",
         "--int8",
+        "--fp16",
         "--calib",
         clip,
         "--query",
@@ -62,7 +63,7 @@ def test_with_no_argument_it_exports_the_shipped_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     succeeds("export", "--name", "logos.v2", "--no-trt")
     assert open_bundle("logos.v2.onnx").checkpoint().samefile(SHIPPED.with_suffix(".safetensors"))
-    assert sum(file.stat().st_size for file in SHIPPED.parent.iterdir()) < 15e6
+    assert sum(file.stat().st_size for file in SHIPPED.parent.iterdir()) < 20e6
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_with_no_argument_it_exports_the_shipped_model(tmp_path, monkeypatch):
         ("ckpt.pt --calib .", "add --int8"),
         ("ckpt.pt --int8 --calib empty", "is empty"),
         ("ckpt.pt --int8 --calib notes.json", "not a video"),
-        ("ckpt.pt --int8 --fp16", "exclude each other"),
+        ("ckpt.pt --int8 --fp32", "exclude each other"),
         ("det.json --size 64", "export the checkpoint"),
         ("notes.json", "not a bundle's manifest"),
         ("ckpt.pt --max-batch 0", "--max-batch"),

@@ -17,6 +17,8 @@ class Answers:
         self.calls, self.failing, self._memory = [], None, ctypes.create_string_buffer(64)
         self._values = {
             "cuDeviceGetCount": 1,
+            "cuDriverGetVersion": real.CUDA_VERSION,
+            "cuPointerGetAttribute": 2,
             "cuCtxGetCurrent": real.CUcontext(current),
             "cuCtxGetDevice": real.CUdevice(0),
             "cuDeviceGet": real.CUdevice(0),
@@ -52,7 +54,7 @@ class Answers:
                 if name == self.failing
                 else real.CUresult.CUDA_SUCCESS
             )
-            return status, value
+            return (status,) if name == "cuInit" else (status, value)
 
         call.__name__ = name
         return call
@@ -74,6 +76,7 @@ def test_every_call_has_the_arguments_that_the_bindings_take(monkeypatch, curren
 
     def use(gpu):
         stream, (pointer, _owner), pinned = gpu.stream(), gpu.allocate(64), gpu.pinned(64)
+        gpu.ordinal_of(pointer)
         gpu.copy(stream, pointer, pinned.ctypes.data, 64)
         gpu.capture(
             stream, lambda: gpu.launch(stream, "decode", (1, 1, 1), (1, 1, 1), [np.int32(1)])
@@ -92,3 +95,15 @@ def test_every_call_has_the_arguments_that_the_bindings_take(monkeypatch, curren
     freed += "cuGraphDestroy cuGraphExecDestroy"
     assert [answers.calls.count(name) for name in freed.split()] == [1] * 7
     assert answers.calls.count("cuCtxPushCurrent") == answers.calls.count("cuCtxPopCurrent")
+
+
+def test_an_old_driver_is_named_and_auto_says_why_it_takes_the_cpu(monkeypatch, caplog):
+    from jnn_deploy.cuda import driver
+    from jnn_deploy.engines.choice import _gpu
+
+    if find_gpu():
+        pytest.skip("a driver is installed, and would be given these made-up handles")
+    monkeypatch.setattr(driver, "driver", answers := Answers(0))
+    answers._values["cuDriverGetVersion"] = 11080
+    assert _gpu("auto", ["onnxruntime"], None) is None
+    assert "the driver is for CUDA 11" in caplog.text

@@ -1,6 +1,7 @@
 """What is particular to the GPU path, on the host's device. test_contract.py has the rest."""
 
 import gc
+import threading
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import pytest
 from jnn_deploy import NV12, Detector, JnnError
 from jnn_deploy.cuda import boxes
 from jnn_deploy.cuda.device import DeviceArray
-from jnn_deploy.engines import gpu_step as step
-from jnn_deploy.engines.gpu import MAX_STEPS, CudaEngine
+from jnn_deploy.engines import gpu as gpu_engine
+from jnn_deploy.engines import gpu_step
+from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.errors import DeviceError
 from jnn_deploy.imaging import postprocess
+from jnn_deploy.video import Source
 from tests.support import clips, spots
 from tests.support.host_gpu import Foreign, OnDevice, view
 
@@ -78,26 +81,122 @@ def test_results_left_on_the_gpu_own_their_memory(detector):
 
 
 def test_more_boxes_than_come_back_unasked(detector, monkeypatch):
-    monkeypatch.setattr(step, "_EARLY_ROWS", 3)
+    monkeypatch.setattr(gpu_step, "_EARLY_ROWS", 3)
     assert len(detector.detect(np.full((64, 64, 3), spots.COLOURS["red"], np.uint8), RED)) == 16
 
 
-def test_too_many_candidates_is_an_error_and_no_overrun(detector, monkeypatch):
+def test_of_too_many_candidates_the_best_are_kept(detector, spotter, monkeypatch):
     for module in (boxes, postprocess):
-        monkeypatch.setattr(module, "MAX_CANDIDATES", 10)
-    with pytest.raises(JnnError, match="16 boxes passed"):
-        detector.detect(np.full((64, 64, 3), spots.COLOURS["red"], np.uint8), RED)
-    assert len(detector.detect(spots.frame(red=(0, 0)), RED)) == 1
+        monkeypatch.setattr(module, "MAX_CANDIDATES", 3)
+    frame = np.zeros((4, 4, 3), np.uint8)
+    frame[..., 2] = 220 - 2 * np.random.default_rng(0).permutation(16).reshape(4, 4)
+    best = [16 * (n % 4) for n in np.argsort(-frame[..., 2].astype(int).ravel())[:3]]
+    for each in (detector, spotter):
+        assert each.detect(frame.repeat(16, 0).repeat(16, 1), RED).xyxy[:, 0].tolist() == best
 
 
-def test_graphs_and_buffers_are_bounded(detector):
+def test_graphs_and_buffers_are_bounded_by_bytes(detector, monkeypatch):
+    monkeypatch.setattr(gpu_engine, "MAX_STEP_BYTES", 20 << 20)
     held = []
     for _ in range(3):
-        for n in range(MAX_STEPS + 2):
-            assert len(detector.detect(spots.frame((40 + n, 40), red=(1, 1)), RED)) == 1
+        for n in range(8):
+            assert len(detector.detect(spots.frame((800 + n, 800), red=(1, 1)), RED)) == 1
         gc.collect()
         held.append(detector.engine.gpu.live_bytes)
-    assert held[0] == held[2]
+    assert held[0] == held[2] < 20 << 20
+
+
+def test_new_frame_sizes_and_queries_share_the_networks_context(detector):
+    detector.detect(spots.frame(), RED)
+    before = detector.engine.gpu.launchers
+    for n, name in enumerate(spots.COLOURS):
+        frame = spots.frame((80 + 4 * n, 64), **{name: (1, 1)})
+        assert detector.detect(frame, spots.query(name)).names == [name]
+    assert detector.engine.gpu.launchers == before
+
+
+def test_results_on_the_gpu_need_no_allocation_each_and_carry_the_users_ids(detector):
+    frame, queries = spots.frame(red=(1, 1)), [RED, spots.query("green")]
+    detector.submit(frame, queries).on_device()
+    detector.submit(frame, queries).on_device()
+    before = detector.engine.gpu.allocations
+    rows = [detector.submit(frame, queries).on_device() for _ in range(5)]
+    assert detector.engine.gpu.allocations == before
+    assert [view(x.pointer, x.shape, x.dtype)[:, 5].tolist() for x in rows] == [[0]] * 5
+
+
+@pytest.mark.parametrize(
+    "part", [np.s_[..., 2::-1], np.s_[::-1, :, :3], np.s_[:, 64:128, :3], np.s_[::9, ::9, :3]]
+)
+def test_any_view_of_a_host_array_is_uploaded(detector, part):
+    whole = np.zeros((576, 576, 4), np.uint8)
+    frame = whole[part]
+    height, width = frame.shape[:2]
+    frame[:] = spots.frame((width, height), red=(2, 1))
+    assert detector.detect(frame, RED).xyxy[:, :2].tolist() == [[width / 2, height / 4]]
+
+
+def test_a_decoders_reused_surface_keeps_each_frames_boxes(detector):
+    gpu = detector.engine.gpu
+    surface = on_gpu(gpu, spots.frame())
+
+    def decoder():
+        for frame in clips.moving(12):
+            view(surface.pointer, surface.shape, "u1")[:] = frame
+            yield surface
+
+    results = detector.stream(Source(decoder()), RED)
+    assert [r.detections.xyxy[0, 0] for r in results] == [16 * (n % 4) for n in range(12)]
+
+
+def test_a_frame_on_another_gpu_is_refused(detector):
+    frame = on_gpu(detector.engine.gpu, spots.frame())
+    detector.engine.gpu.elsewhere[frame.pointer + 2] = 1
+    with pytest.raises(JnnError, match="on cuda:1 and the engine on cuda:0"):
+        detector.detect(frame, RED)
+
+
+def test_a_failed_capture_is_told_once_and_a_failed_run_is_no_warm_up(
+    detector, monkeypatch, caplog
+):
+    gpu, captures, frame = detector.engine.gpu, [], spots.frame(red=(1, 1))
+
+    def fail(*args):
+        captures.append(args)
+        raise DeviceError("CUDA failed")
+
+    detector.encode(RED)
+    with monkeypatch.context() as patch, pytest.raises(DeviceError):  # noqa: PT012
+        patch.setattr(gpu, "launch", fail)
+        detector.detect(frame, RED)
+    captures.clear()
+    monkeypatch.setattr(gpu, "capture", fail)
+    for wanted in (0, 1, 1, 1):
+        assert detector.detect(frame, RED).names == ["red"]
+        assert len(captures) == wanted
+    assert caplog.text.count("CUDA graphs are off") == 1
+
+
+def test_taking_a_dlpack_frame_waits_for_another_threads_turn(detector):
+    pytest.importorskip("cuda.core")
+    pixels, asked = spots.frame(), threading.Event()
+
+    class Tensor:
+        def __dlpack_device__(self):
+            return (
+                (1, 0) if threading.current_thread() is taker and seen else (seen.append(1) or 2, 0)
+            )
+
+        def __dlpack__(self, **options):
+            asked.set()
+            return pixels.__dlpack__()
+
+    seen, taker = [], threading.Thread(target=lambda: detector.engine.take(Tensor(), "bgr"))
+    with detector.engine.turn():
+        taker.start()
+        assert not asked.wait(0.3)
+    taker.join()
+    assert asked.is_set()
 
 
 def test_a_stream_batches_sources_of_different_sizes(detector, monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jnn_deploy.cuda.arena import Arena
 from jnn_deploy.cuda.boxes import Boxes, upload_mappings
 from jnn_deploy.cuda.compiler import compile_kernels
 from jnn_deploy.cuda.device import DeviceArray
@@ -11,6 +12,7 @@ from jnn_deploy.cuda.resize import SOURCE, Resize, source_record
 from jnn_deploy.imaging.frames import NV12, GpuFrame, to_frame
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.imaging.preprocess import prepare
+from jnn_deploy.imaging.rows import WIDTH
 from jnn_deploy.imaging.views import plan_views
 from tests.support import clips, plain
 from tests.support.host_gpu import Foreign
@@ -18,25 +20,25 @@ from tests.support.host_gpu import Foreign
 
 @pytest.mark.parametrize("sm", [75, 80, 86, 87, 89, 90, 100, 120])
 def test_nvrtc_compiles_them(sm):
-    pytest.importorskip("cuda.core")
+    pytest.importorskip("cuda.bindings.nvrtc")
     cubin = compile_kernels(divmod(sm, 10))
     assert cubin.startswith(b"\x7fELF")
     assert all(
         name in cubin
-        for name in (b"resize_rows", b"resize_columns", b"decode", b"suppress", b"merge")
+        for name in (b"resize_rows", b"resize_columns", b"decode", b"survivors", b"merge", b"peaks")
     )
 
 
 def resized(gpu, frame, spec, roi=None):
     stream = gpu.stream()
     views = plan_views(((frame.shape[1], frame.shape[0]),), spec, roi, None)
-    resize = Resize(gpu, stream, views, spec)
+    resize = Resize(Arena(gpu, stream), views, spec)
     sources = DeviceArray.upload(gpu, stream, np.array([source_record(frame)], SOURCE))
     scratch, out = (
         DeviceArray.empty(gpu, shape, "u1")
         for shape in ((resize.scratch_bytes,), resize.input_shape)
     )
-    resize.queue(sources.pointer, scratch.pointer, out.pointer)
+    resize.queue(sources, scratch, out)
     return out.download(gpu, stream)[0]
 
 
@@ -106,8 +108,7 @@ def check_boxes(gpu, head, conf=0.5, iou=0.45, exclusive=False):
     anchors = np.tile(np.float32([[1, 1.5], [2.5, 1]])[:count], (queries, 1, 1))
     views = plan_views((size,) * frames, ImageInput("x", ((columns * 8, rows * 8),)), None, None)
     boxes = Boxes(
-        gpu,
-        stream,
+        Arena(gpu, stream),
         frames,
         queries,
         exclusive,
@@ -116,17 +117,18 @@ def check_boxes(gpu, head, conf=0.5, iou=0.45, exclusive=False):
     inputs = (
         head,
         anchors,
-        np.arange(queries, dtype=np.int32),
+        np.int32([(n, 0) for n in range(queries)]),
         np.array([(iou, conf, 0)], boxes.control),
     )
     *arrays, control = (DeviceArray.upload(gpu, stream, x) for x in inputs)
-    mappings = upload_mappings(gpu, stream, views, 8)
-    results = DeviceArray.empty(gpu, (2 * frames + 6 * boxes.most_rows,), "f4")
-    boxes.queue_decode(*arrays, mappings, control.pointer)
-    boxes.queue_select(control.pointer, results.pointer)
+    mappings = upload_mappings(Arena(gpu, stream), views, 8)
+    results = DeviceArray.empty(gpu, (2 * frames + WIDTH * boxes.most_rows,), "f4")
+    boxes.queue_decode(*arrays, mappings, control)
+    candidates = control.download(gpu, stream)["counts"].reshape(frames, -1).max(1)
+    boxes.queue_select(control, results)
     flat = results.download(gpu, stream)
-    counts, candidates = flat[: 2 * frames].view(np.int32).reshape(-1, 2).T
-    found = np.split(flat[2 * frames :].reshape(-1, 6), np.cumsum(counts))[:-1]
+    counts = flat[: 2 * frames : 2].view(np.int32)
+    found = np.split(flat[2 * frames :].reshape(-1, WIDTH)[:, :6], np.cumsum(counts))[:-1]
     for each, rows in zip(head, found, strict=True):
         wanted = plain.nms(plain.decode(each, anchors, size, conf), iou, exclusive)
         np.testing.assert_allclose(rows, wanted, atol=1e-3, rtol=1e-5)
@@ -140,7 +142,9 @@ def random_head(*shape, seed=0):
     )
 
 
-@pytest.mark.parametrize("count", [0, 1, 31, 32, 33, 127, 128, 129, 257, 511, 512, 513, 1025])
+@pytest.mark.parametrize(
+    "count", [0, 1, 31, 32, 33, 127, 128, 129, 257, 511, 512, 513, 1023, 1024, 1025]
+)
 def test_counts_around_warp_block_and_shared_memory_sizes(gpu, count):
     head = random_head(1, 1, 2, 19, 27, seed=count)
     ranks = np.random.default_rng(count).permutation(2 * 19 * 27).reshape(2, 19, 27)

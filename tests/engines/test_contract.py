@@ -9,17 +9,19 @@ import pytest
 import torch
 from PIL import Image
 
-from jnn_deploy import Detector, JnnError, Recognizer
-from jnn_deploy.bundle import open_bundle
+from jnn_deploy import Detector, JnnError, Query, Recognizer
+from jnn_deploy.bundle import SHIPPED, SHIPPED_WEIGHTS, open_bundle
+from jnn_deploy.engines import gpu as gpu_engine
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.engines.torch import Torch, WithoutTf32
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
 from tests.reference.make_case import image
-from tests.support import cases, plain
+from tests.support import cases, marks, plain
 from tests.support.host_gpu import OnDevice
 
 CPU = ["onnxruntime", "winograd", "openvino", "torch", "host"]
@@ -29,8 +31,9 @@ GPU = [
 
 
 @pytest.fixture(params=[*CPU, *GPU])
-def start(request, tmp_path):
+def start(request, tmp_path, monkeypatch):
     """start(folder): this engine on that folder's bundle, in FP32."""
+    monkeypatch.setattr(gpu_engine, "FIRST_ROOM", 8)  # so that the finder must ask for more
     backend, _, device = request.param.partition(" ")
     packages = {"tensorrt": ["tensorrt", "tensorrt_rtx"], "openvino": ["openvino"]}.get(backend)
     if packages and not any(map(importlib.util.find_spec, packages)):
@@ -49,7 +52,7 @@ def start(request, tmp_path):
             return open_engine(path, backend, device or "cpu", "fp32")
         except JnnError as error:
             if "could not start CUDA" in str(error) or "torch has no CUDA" in str(error):
-                pytest.skip(str(error))
+                pytest.skip(f"{backend}: {error}")
             raise
 
     yield opened
@@ -175,3 +178,42 @@ def test_submitted_work_can_be_waited_for_in_any_order_and_after_closing(start, 
             frame[:] = 0
     for handle, each in zip(pending[::-1], wanted[::-1], strict=True):
         cases.assert_same(handle.wait(), each)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"exclusive": True}, {"roi": (9, 7, 400, 200), "min_size": 30, "ignore": [(0, 0, 110, 110)]}],
+)
+def test_the_finder_gives_what_its_eager_form_gives(start, eager_finder, options):
+    scene = marks.Scene((321, 215))
+    (
+        scene.put("38", (60, 60), 44),
+        scene.put("88", (170, 70), 70),
+        scene.put("word", (210, 160), 90, 40),
+    )
+    queries = [
+        Query.of(marks.mark("38"), "38", unlike=marks.mark("33")),
+        Query.of(marks.mark("88"), "88"),
+        Query.of(marks.mark("word"), "word", rotation=50),
+    ]
+    wanted = eager_finder.detect(scene.pixels, queries, **options)
+    assert {"88", "word"} <= set(wanted.names)
+    with Detector(start(SHIPPED.parent)) as detector:
+        for found in detector.detect_batch([scene.pixels] * 2, queries, **options):
+            assert found.names == wanted.names
+            np.testing.assert_allclose(found.corners, wanted.corners, atol=0.5)
+            np.testing.assert_allclose(found.confidence, wanted.confidence, atol=0.01)
+
+
+@pytest.fixture(scope="session")
+def eager_finder():
+    return Detector(CpuEngine(Torch(load_model(SHIPPED_WEIGHTS).model, "fp32", 1, split=False)))
+
+
+def test_fp32_on_a_gpu_leaves_torchs_own_switches_alone(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    x, layer, dense = torch.rand(1, 3, 9, 9), torch.nn.Conv2d(3, 4, 3, 2, 1), torch.nn.Linear(5, 2)
+    with WithoutTf32():
+        found = dense(layer(x)) @ torch.ones(2, 1)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    torch.testing.assert_close(found, dense(layer(x)) @ torch.ones(2, 1))

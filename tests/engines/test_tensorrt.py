@@ -1,6 +1,7 @@
 """Real builds with TensorRT-RTX, and the runner's Python against a stand-in for the GPU's half."""
 
 import logging
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -14,8 +15,10 @@ from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.export import exporting
 from jnn_deploy.export.exporting import Export, export
+from jnn_deploy.optimize import graph
+from jnn_deploy.optimize.tensorrt import TensorRt
 from tests.support import cases
-from tests.support.commands import refuses, succeeds
+from tests.support.commands import ROOT, refuses, succeeds
 from tests.support.host_gpu import OnDevice
 
 
@@ -29,9 +32,8 @@ def rtx(monkeypatch):
     ("family", "precision"),
     [
         *((family, "fp16") for family in cases.NARROW),
-        ("darknet", "fp32"),
         ("darknet", "int8"),
-        ("shipped", "fp32"),
+        ("shipped", "fp16"),
     ],
 )
 def test_real_plans_are_built(rtx, case, tmp_path, family, precision):
@@ -52,12 +54,13 @@ def test_with_no_tensorrt(tiny, monkeypatch):
 
 
 @pytest.fixture
-def planned(rtx, tiny, host_gpu, monkeypatch):
+def planned(rtx, case, tmp_path, host_gpu, monkeypatch):
     """A bundle with real plans, whose loading and running is handed to ONNX Runtime."""
+    tiny = shutil.copytree(case("planned"), tmp_path / "planned")
     gpu = host_gpu()
     monkeypatch.setattr(exporting, "find_gpu", lambda: gpu)
     monkeypatch.setattr(choice, "open_gpu", lambda ordinal: gpu)
-    bundle = export(tiny / "det.json", Export(precision="fp32", max_queries=2, trt=True))
+    bundle = open_bundle(tiny / "det.json")
     inner = OnnxRuntime(bundle, "fp32", 1)
 
     def like(real, **members):
@@ -77,14 +80,14 @@ def planned(rtx, tiny, host_gpu, monkeypatch):
 
         def execute(stream):
             frozen.extend([True] * (stream in gpu._capturing))
-            graph, arrays = bundle.manifest.graphs[role], {}
+            described, arrays = bundle.manifest.graphs[role], {}
             sizes = {
                 "frames": shapes.get("frames", [0])[0],
-                "queries": shapes[graph.inputs[-1].name][0],
+                "queries": shapes[described.inputs[-1].name][0],
             }
             assert sizes["queries"] <= (1 if role == "query" else 2)
             assert sizes["frames"] <= 4
-            for t in (*graph.inputs, *graph.outputs):
+            for t in (*described.inputs, *described.outputs):
                 arrays[t.name] = SimpleNamespace(
                     pointer=pointers[t.name], shape=t.sized(sizes), dtype=t.dtype
                 )
@@ -96,6 +99,7 @@ def planned(rtx, tiny, host_gpu, monkeypatch):
         return like(
             rtx.IExecutionContext,
             set_device_memory=lambda pointer, size: None,
+            update_device_memory_size_for_shapes=lambda: 512,
             set_input_shape=setter(shapes),
             set_tensor_address=setter(pointers),
             execute_async_v3=execute,
@@ -116,7 +120,6 @@ def planned(rtx, tiny, host_gpu, monkeypatch):
         )
         return like(
             rtx.ICudaEngine,
-            device_memory_size_v2=64,
             create_runtime_config=lambda: config,
             create_execution_context=lambda config: context(role),
         )
@@ -170,3 +173,25 @@ def test_the_builder_for_tensorrt_itself_keeps_its_timings(rtx, tiny, host_gpu, 
     plans = export(tiny / "det.json", Export(trt=True)).plans()
     assert [(plan.runtime, plan.gpu) for plan in plans] == [("tensorrt", "the host")] * 2
     assert given == [b"", b"timings"]
+
+
+@pytest.mark.parametrize("family", [*cases.NARROW, "shipped", "format 1"])
+def test_only_a_cast_reads_bytes(case, tmp_path, family):
+    if family == "format 1":
+        bundle = export(ROOT / "tests/formats/1/det.json", Export(tmp_path, trt=False))
+    else:
+        bundle = open_bundle(None if family == "shipped" else cases.manifest(case(family)))
+    for key, described in bundle.manifest.graphs.items():
+        pictures = {tensor.name for tensor in described.inputs if tensor.dtype == "uint8"}
+        nodes = graph.load(bundle.graph_file(*key.split("."))).graph.node
+        assert {node.op_type for node in nodes if pictures & set(node.input)} <= {"Cast"}
+
+
+def test_a_build_that_nobody_asked_for_may_fail(rtx, tiny, monkeypatch):
+    def fail(*args):
+        raise JnnError("TensorRT could not build it")
+
+    monkeypatch.setattr(TensorRt, "build", fail)
+    assert "no new TensorRT engine" in succeeds("export", tiny / "det.json", "--name", "b").stderr
+    assert open_bundle(tiny / "b.json").plans() == []
+    assert "could not build" in refuses("export", tiny / "det.json", "--trt")

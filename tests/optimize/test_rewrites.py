@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from onnx import TensorProto, helper, numpy_helper
 
 from jnn_deploy import Detector
-from jnn_deploy.bundle import SHIPPED, open_bundle
+from jnn_deploy._support import cache
+from jnn_deploy.bundle import open_bundle
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
@@ -15,7 +16,7 @@ from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.optimize import fp16, graph, int8, winograd
 from tests.reference.make_case import image
-from tests.support import plain
+from tests.support import cases, plain
 from tests.support.commands import ROOT
 
 SAMPLES = ROOT / "examples" / "samples"
@@ -105,12 +106,14 @@ def test_winograds_matrices_compute_a_correlation(m):
 
 
 @torch.no_grad()
-def test_one_winograd_graph_serves_every_size_and_batch():
-    bundle = open_bundle(SHIPPED)
+def test_one_winograd_graph_serves_every_size_and_batch(case):
+    bundle = open_bundle(cases.manifest(case("correlation")))
     model, engine = (
         load_model(bundle.checkpoint()).model,
         CpuEngine(OnnxRuntime(bundle, "fp32", 2, winograd=True)),
     )
+    rewritten = cache.path_for("winograd").parent.glob("*.onnx")
+    assert any(b"winograd" in path.read_bytes() for path in rewritten)
     example = image(60, 40, 0)
     queries = [torch.tensor(x) for x in prepare_all([example], model.query_inputs).values()]
     bound = engine.bind([[engine.encode(example)]])

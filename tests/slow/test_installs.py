@@ -18,6 +18,8 @@ SAMPLES = ROOT / "examples" / "samples"
 EXTRAS = {
     "openvino": "jnn_deploy._support.telemetry.import_openvino()",
     "opencv": "assert importlib.util.find_spec('cv2')",
+    "serve": "from jnn_deploy.serve import app as a; import jnn_deploy as j; "
+    "a.make_app(a.Service(j.Detector(), a.Store(None), {}, a.Limits()))",
     "heic": "import pillow_heif",
     "plot": "import matplotlib",
     "track": "import trackers",
@@ -63,6 +65,8 @@ class Environment:
         lines = (self.folder / "out.jsonl").read_text().splitlines()
         assert [len(json.loads(line)["detections"]) for line in lines] == [1, 1, 1]
         assert len(clips.read(self.folder / "out.mp4")) == 3
+        self.run("jnn-report", "out.jsonl", "--out", "report")
+        assert "countTotals" in (self.folder / "report" / "index.html").read_text()
         assert "frames a second" in self.run("jnn-bench", "--engine", "det.onnx", "--runs", 2)
         code = (
             "from importlib.resources import files; print(*files('jnn_deploy._kernels').iterdir())"
@@ -89,7 +93,8 @@ def test_the_base_install_beside_opencv_names_each_missing_extra(folder, wheel):
         "tensorrt": ["jnn-export", "det.json", "--trt"],
         "openvino": [*detect, "--backend", "openvino"],
         "cu13": [*detect, "--device", "cuda"],
-        "track": [*detect, "--track"],
+        "track": [*detect, "--track", "--engine", ROOT / "tests" / "formats" / "1" / "det.json"],
+        "serve": ["jnn-serve"],
         "ray": [*detect, "--ray", "local", "--jsonl", "swept"],
         "plot": ["jnn-bench", "--plot", "a.png"],
     }.items():

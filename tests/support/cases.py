@@ -1,14 +1,19 @@
 """Seeded checkpoints and their bundles: the published layouts, and a narrow one of each family."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.engines.cpu import CpuEngine
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
+
 EXPECTED = Path(__file__).parents[1] / "reference" / "expected"
 NARROW = {
     "darknet": {"width": 8, "size": 128},
-    "correlation": {"width": 8, "size": 96, "scales": [2, 3]},
+    "correlation": {"width": 16, "size": 96, "scales": [2, 3]},
     "alexnet-jnn": {"width": 8, "vector": 32, "size": 127},
     "alexnet-siamese": {"width": 8, "vector": 32},
     "koch": {"widths": [4, 8, 8, 8], "vector": 32},
@@ -36,6 +41,9 @@ def folder(name, root):
     from tests.reference.make_case import image, write_case
 
     out = root / name
+    if name == "planned" and not out.exists():
+        shutil.copytree(root / "darknet", out)
+        export(out / "det.json", Export(precision="fp32", max_queries=2, trt=True))
     if not (out / "done").exists():
         if name in NARROW:
             out.mkdir(exist_ok=True)
@@ -72,3 +80,7 @@ def assert_same(found, wanted, pixels=0.02):
     assert found.class_id.tolist() == wanted.class_id.tolist()
     np.testing.assert_allclose(found.xyxy, wanted.xyxy, atol=pixels)
     np.testing.assert_allclose(found.confidence, wanted.confidence, atol=1e-4)
+
+
+def finder_engine():
+    return CpuEngine(OnnxRuntime(open_bundle(), "fp32", 1))

@@ -11,6 +11,7 @@ import weakref
 from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -196,3 +197,24 @@ class Foreign:
             "data": (buffer.pointer + offset, False),
             "stream": stream,
         }
+
+
+@contextmanager
+def standing_in(folder):
+    """The commands take the host device for a GPU, with torch on the CPU as its one back end."""
+    from jnn_deploy.cuda import device
+    from jnn_deploy.engines import choice, gpu
+    from jnn_deploy.engines import torch as torch_engine
+
+    host = HostDevice(build_kernels(folder))
+    with (
+        mock.patch.object(device, "open_gpu", lambda ordinal=None: host),
+        mock.patch.object(choice, "open_gpu", lambda ordinal=None: host),
+        mock.patch.object(gpu, "FIRST_ROOM", 16),
+        mock.patch.object(
+            torch_engine,
+            "TorchCuda",
+            lambda model, precision, _: OnDevice(torch_engine.Torch(model, "fp32", 2), host),
+        ),
+    ):
+        yield

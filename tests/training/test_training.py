@@ -201,7 +201,7 @@ def test_problems_are_named_before_training_and_the_checkpoint_needs_no_flags(tm
 def test_fine_tuning_the_shipped_weights_moves_them_a_little(tmp_path):
     from jnn_deploy.bundle import SHIPPED_WEIGHTS
 
-    succeeds(
+    result = succeeds(
         "train",
         "--init",
         "shipped",
@@ -212,9 +212,11 @@ def test_fine_tuning_the_shipped_weights_moves_them_a_little(tmp_path):
         *QUICK,
     )
     before, after = (
-        load_model(p).model.project.weight for p in (SHIPPED_WEIGHTS, tmp_path / "run" / "best.pt")
+        load_model(p).model.verifier.project.weight
+        for p in (SHIPPED_WEIGHTS, tmp_path / "run" / "best.pt")
     )
     assert 0 < (after - before).abs().max() < 0.01
+    assert all(word in result.stderr for word in ("Before: AP50", "After: AP50", "new threshold"))
 
 
 def test_two_processes_under_torchrun_average_their_gradients(tmp_path):

@@ -65,7 +65,7 @@ def test_a_size_change_is_fitted_into_the_first_size(spotter, tmp_path):
 def test_live_files_roll_over_and_a_restart_replaces_nothing(spotter, tmp_path):
     start = datetime(2030, 1, 1, 23, 59, 58, tzinfo=timezone.utc)
     results = [
-        replace(r, utc=start + timedelta(seconds=r.time))
+        replace(r, utc=start + timedelta(seconds=r.time), shot=replace(r.shot, live=True))
         for r in spotter.stream(Source([SHOWN] * 5, "../a b", fps=1), RED)
     ]
     for _ in range(2):

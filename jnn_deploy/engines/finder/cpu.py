@@ -77,7 +77,7 @@ class CpuFinder:
     def _verify(self, sources: Sequence[Octaves], spots: Spots) -> tuple[Spots, np.ndarray]:
         """A corrected spot for each pair that was compared, and the spot that it came from."""
         bank, spec = self.bank, self.bank.spec
-        widening = np.float32([1, 1, spec.crop / spec.window, spec.crop / spec.window, 1])
+        widening = np.array([1, 1, spec.crop / spec.window, spec.crop / spec.window, 1], np.float32)
         results, origins = [places.no_spots()], [np.empty(0, int)]
         for start in range(0, len(spots), CROPS_A_RUN):
             part = spots[start : start + CROPS_A_RUN]
@@ -103,8 +103,8 @@ def draw_sheet(octaves: Octaves, sheet: Sheet) -> Pixels:
         left, top, right, bottom = panel.box
         size, level = (right - left, bottom - top), octaves.whole(panel.octave)
         ends = np.add((panel.left, panel.top), np.multiply(size, panel.step))
-        box = (panel.left, panel.top, *np.minimum(ends, level.size).tolist())
+        box = panel.left, panel.top, min(ends[0], level.width), min(ends[1], level.height)
         if box != (0, 0, *level.size) or size != level.size:
             level = level.resize(size, Image.Resampling.BILINEAR, box)
-        pixels[top:bottom, left:right] = level
+        pixels[top:bottom, left:right] = np.asarray(level)
     return pixels

@@ -69,12 +69,13 @@ def judged(
 
     kept = greedy(np.arange(len(spots)), lambda a, b: clash(a, b) & (side[a, None] == side[b]))
     logits = _against_rivals(spots[kept, places.LOGIT], found[kept], traits[kept], exclusive)
-    logits = CEILING * np.tanh((logits * bank.spec.gain + bank.spec.offset) / CEILING)
+    logits = np.tanh((logits * bank.spec.gain + bank.spec.offset) / CEILING, dtype=np.float32)
+    logits *= CEILING
     order = np.argsort(-logits, kind="stable")
     order = order[traits["unlike"][kept[order]] == 0]
     kept, logits = kept[order], logits[order]
 
-    placed = found[kept] + np.float32([*region[:2], 0, 0, 0])
+    placed = found[kept] + np.array([*region[:2], 0, 0, 0], np.float32)
     boxes = poses.upright_boxes(placed).clip(region[:2] * 2, region[2:] * 2)
     rows = make_rows(boxes, logits, traits["query"][kept], traits["number"][kept], placed)
     passed = (rows[:, SCORE] > conf[rows[:, QUERY].astype(int)]) & (

@@ -117,7 +117,7 @@ class Builder:
     def value(self, given: Any, dtype: type = np.float32) -> Value:
         if isinstance(given, Value):
             return given
-        array = np.asarray(given, dtype)
+        array: np.ndarray = np.asarray(given, dtype)
         name = f"constant{len(self.weights)}"
         self.weights[name] = numpy_helper.from_array(array, name)
         return Value(self, name, dtype)
@@ -161,7 +161,7 @@ class Builder:
         return kept.reshape(-1) > 0.5
 
     def call(self, role: str, feeds: Mapping[str, Any]) -> dict[str, Value]:
-        """Pictures may be given as floats. A graph that is called twice keeps one set of weights."""
+        """Pictures may be given as floats. A graph called twice keeps one set of weights."""
         model: ModelProto = graph.load(self._bundle.graph_file(role, self._precision))
         names = {each.name: self.value(feeds[each.name]).name for each in model.graph.input}
         for tensor in model.graph.initializer:

@@ -13,7 +13,7 @@ from jnn_deploy.imaging.octaves import SHARPNESS, octave_count
 from jnn_deploy.imaging.views import region_of
 
 MOST_PEAKS, MOST_THINGS = 3072, 2048
-_LOGIT = places.LOGIT
+_LOGIT, _AROUND = places.LOGIT, np.array([-1, 0, 1])
 
 
 class FinderGraph:
@@ -36,7 +36,7 @@ class FinderGraph:
         self._pixels = new.concat([octave.reshape(-1, 3) for octave in self._octaves])
 
     def rows(self) -> tuple[Value, Value]:
-        """Rows of x1, y1, x2, y2, logit, query and a pose, best first; and a mask of those to keep."""
+        """Rows of x1, y1, x2, y2, logit, query and a pose, best first; and which to keep."""
         new, spec = self._new, self._spec
         peaks = new.concat([spots for sheet in self._sheets for spots in self._scout(sheet)])
         spots = self._merged(
@@ -109,15 +109,15 @@ class FinderGraph:
         at = new.concat([new.value([0], np.int64), (own >= least).reshape(-1).places()])
 
         kind, cell = at / (height * width), at.op("Mod", height * width)
-        rows = ((cell / width).axis(1) + [-1, 0, 1]).clip(0, height - 1)
-        columns = (cell.op("Mod", width).axis(1) + [-1, 0, 1]).clip(0, width - 1)
+        rows = ((cell / width).axis(1) + _AROUND).clip(0, height - 1)
+        columns = (cell.op("Mod", width).axis(1) + _AROUND).clip(0, width - 1)
         flat = logits.reshape(-1)
         around = flat.take(
             (at - cell).axis(1, 2) + (rows * width).axis(2) + columns.axis(1)
         ).reshape(-1, 9)
         logit = flat.take(at).axis(1)
         weight = ((around - logit) / 2).op("Exp")
-        offsets = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), -1).reshape(9, 2)
+        offsets = np.stack(np.meshgrid(_AROUND, _AROUND), -1).reshape(9, 2)
         place = new.value(ground).take(cell)
         centre = place.part(1, 0, 2) + place.part(1, 2) * (weight @ offsets) / weight.reduce(
             "Sum", 1, True
@@ -168,7 +168,7 @@ class FinderGraph:
         return (lines[0] + (v - j).axis(3) * (lines[1] - lines[0])).op("Floor")
 
     def _verify(self, spots: Value) -> Value:
-        """[spots, rivals, 7]: a corrected spot for each pair. A pair that does not fit scores -1e4."""
+        """[spots, rivals, 7]: a corrected spot for each pair. One that does not fit scores -1e4."""
         new, traits = self._new, self._bank.traits
         seen = new.call("crop", {"crops": self._crops(spots), **self._known})
         x, y, w, h, angle, _, proposer = (column.axis(1) for column in spots.columns(7))
@@ -238,7 +238,7 @@ class FinderGraph:
 
 
 def _ground(sheet: Sheet, stride: int) -> np.ndarray:
-    """For each cell, its centre and its side in the frame's pixels. The side is 0 off the panels."""
+    """For each cell, its centre and side in the frame's pixels. The side is 0 off the panels."""
     xs, ys = ((np.arange(side // stride) + 0.5) * stride for side in sheet.size)
     cells = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)
     ground = np.zeros((len(cells), 3))
@@ -255,7 +255,7 @@ def _wrapped(angle: Value) -> Value:
 
 
 def _pairwise(poses: Value) -> tuple[Value, Value, Value, Value]:
-    """`poses.shared_area` of each with each, the smaller area, the union, and their angle's cosine."""
+    """`poses.shared_area` of each pair, the smaller area, the union, and their angle's cosine."""
     x, y, w, h, angle = poses.columns(5)
     cos, sin = angle.op("Cos"), angle.op("Sin")
     dx, dy = x - x.axis(1), y - y.axis(1)

@@ -40,10 +40,10 @@ def grid_rows(
         inside = (
             ((centre >= owned_from) & ~(centre > owned_to)).to(np.float32).reduce("Min", 4, True)
         )
-        logit, query = raw.part(4, 4), owners[:, 0].reshape(-1, 1, 1, 1, 1)
-        logit = ((inside > 0) & (logit.op("Sigmoid") > job.conf[query])).where(logit, -1e4)
+        logit, owner = raw.part(4, 4), owners[:, 0].reshape(-1, 1, 1, 1, 1)
+        logit = ((inside > 0) & (logit.op("Sigmoid") > job.conf[owner])).where(logit, -1e4)
         ends = [end.clip(least, most) for end in (centre - half, centre + half)]
-        tables.append(new.concat([*ends, logit, inside * 0 + query], 4).reshape(-1, 6))
+        tables.append(new.concat([*ends, logit, inside * 0 + owner], 4).reshape(-1, 6))
 
     found = new.best_rows(new.concat(tables), 6, 4, -1e3, MOST_CANDIDATES)
     x1, y1, x2, y2, logit, query = found.columns(6)

@@ -1,0 +1,114 @@
+"""Following, on 1080p H.264 clips made from the photos of signs and broadcast in DATA.
+
+Each shot pans and zooms over one photo, and ends in a cut, so every frame's labels are known.
+"""
+
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import av
+import click
+import numpy as np
+from PIL import Image
+
+from benchmarks import sets, setting
+from jnn_deploy import Detections, Detector, Query
+from jnn_deploy.bench.streaming import time_stream
+from jnn_deploy.cli.common import Command
+from jnn_deploy.datasets.boxes import Thing
+from jnn_deploy.evaluation import detection, trials
+from jnn_deploy.imaging.images import to_picture
+from jnn_deploy.imaging.postprocess import overlap
+
+RATE, SHOT = 25, 40  # frames a second, and in a shot
+
+
+def write_clip(trial: trials.Trial, path: Path) -> list[trials.Scene]:
+    """Each frame's labels. A thing that the frame's edge cuts counts neither way."""
+    rng, labels, size = np.random.default_rng(0), [], np.array(setting.HD)
+    with av.open(str(path), "w") as file:
+        stream: Any = file.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "23"})
+        stream.width, stream.height = setting.HD
+        for scene in trial.scenes:
+            photo = to_picture(scene.image)
+            ends = [(photo.size / size).min() * rng.uniform(0.72, 0.95, 2), rng.random((2, 2))]
+            for t in np.linspace(0, 1, SHOT):
+                step, place = ((1 - t) * end[0] + t * end[1] for end in ends)
+                corner = (photo.size - size * step) * place
+                view = photo.resize(
+                    setting.HD, Image.Resampling.BILINEAR, (*corner, *(corner + size * step))
+                )
+                file.mux(stream.encode(av.VideoFrame.from_image(view)))
+                things = []
+                for name, box, ignored in scene.things:
+                    moved = (np.reshape(box, (2, 2)) - corner) / step
+                    inside = moved.clip(0, size)
+                    cut = bool((inside != moved).any())
+                    things.append(Thing(name, tuple(inside.ravel().tolist()), ignored or cut))
+                labels.append(trials.Scene(path, things))
+        file.mux(stream.encode())
+    return labels
+
+
+def appearances(labels: list[trials.Scene], found: list[Detections]) -> dict[str, Any]:
+    """Of the things that were found at all: id switches, and how late and early their ends are."""
+    shown, ids = defaultdict[Any, list[int]](list), defaultdict[Any, dict[int, int]](dict)
+    for frame, (scene, boxes) in enumerate(zip(labels, found, strict=True)):
+        for number, thing in enumerate(scene.things):
+            if not thing.ignored:
+                shown[key := (frame // SHOT, number)].append(frame)
+                near = overlap(np.array([thing.box], np.float32), boxes.xyxy)[0] >= 0.5
+                if len(own := np.flatnonzero(near & (np.array(boxes.names, str) == thing.name))):
+                    assert boxes.tracker_id is not None
+                    ids[key][frame] = int(boxes.tracker_id[own[0]])
+    edges = [max(min(own) - shown[key][0], shown[key][-1] - max(own)) for key, own in ids.items()]
+    switches = sum(int(np.count_nonzero(np.diff(list(own.values())))) for own in ids.values())
+    return {
+        "appearances": len(shown),
+        "found": len(ids),
+        "both ends within 2 frames": sum(edge <= 2 for edge in edges),
+        "id switches": switches,
+    }
+
+
+def accuracy(finder: Detector, clip: Path, queries: list[Query], labels: list[trials.Scene]) -> Any:
+    """F1 is over every fourth frame, since searching them all is slow."""
+    followed = [r.detections for r in finder.stream(clip, queries, track=True)]
+    searched = [r.detections for r in finder.stream(clip, queries, search_every=0, stride=4)]
+    trial = trials.Trial(queries, labels[::4])
+    f1 = [round(100 * detection.score(trial, x).at(0)["f1"], 1) for x in (followed[::4], searched)]
+    return {"F1": f1[0], "F1, search_every=0": f1[1], **appearances(labels, followed)}
+
+
+@click.command(cls=Command, help=__doc__)
+@sets.data_argument
+@click.option("--shots", default=4, help="In each clip.")
+@setting.out_option
+def main(data: Path, shots: int, out: Path) -> None:
+    speeds, scores = {}, {}
+    tests = {name: sets.trial(data, name, shots) for name in ("signs", "broadcast")}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Detector(precision="fp32", device="cpu") as finder,
+        sets.correlation_model() as earlier,
+    ):
+        for name, trial in tests.items():
+            clip, queries = (
+                Path(folder, f"{name}.mp4"),
+                (trial.queries + tests["signs"].queries)[:12],
+            )
+            labels = write_clip(trial, clip)
+            scores[name] = accuracy(finder, clip, queries, labels)
+            ours, theirs = (
+                time_stream(finder, clip, queries),
+                time_stream(earlier, clip, queries, end=2),
+            )
+            speeds[name] = {"fps": ours["fps"], "correlation's fps": theirs["fps"]}
+            speeds[name] |= {"x": round(ours["fps"] / theirs["fps"], 2), **ours["ms_a_frame"]}
+    setting.report(out / "following.json", {"speed, 12 queries": speeds, "accuracy": scores})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The steps of scripts/gpu that run the product. Each leaves its figures in FOLDER/gpu.json."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from benchmarks import gpu, setting
+from jnn_deploy import Detector, JnnError
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.cli import bench, detect, export
+from jnn_deploy.cli.common import Command
+from jnn_deploy.cuda import device
+from jnn_deploy.imaging.images import to_pixels
+from tests.support import clips
+
+BOX, SCENE = setting.SAMPLES / "box.png", setting.SAMPLES / "scene.png"
+
+
+def parity(folder: Path, rehearse: bool) -> dict[str, setting.Rows]:
+    """The torch engine under our kernels, against the eager model's probe and the CPU's boxes."""
+    rows = {}
+    for name, path in (
+        ("finder", None),
+        ("darknet", setting.SAMPLES.parents[1] / "tests/formats/1/det.json"),
+    ):
+        probe, conf = open_bundle(path).probe(), 0.1 if path else None
+        with Detector(path, "torch", device="cpu") as cpu:
+            wanted = cpu.detect(SCENE, cpu.encode(BOX), conf)[:1]
+        for precision in ("fp32", "fp16"):
+            with Detector(path, "torch", precision, "cuda") as detector:
+                query, error = detector.encode(BOX), detector.engine.probe_error(probe)
+                found = [detector.detect(SCENE, query, conf) for _ in range(3)][-1]  # a replay
+            pixels = float(np.abs(found.xyxy - wanted.xyxy).max(1).min(initial=np.inf))
+            rows[f"{name} {precision}"] = {"probe error": error, "px from the CPU's box": pixels}
+            if error > probe.tolerance(precision) or pixels > 2:
+                raise JnnError(f"the GPU differs from the CPU: {rows}")
+    return {"parity": rows}
+
+
+def clip(folder: Path, rehearse: bool) -> dict[str, setting.Rows]:
+    """jnn-export --fp16, jnn-detect and jnn-bench, as a user runs them."""
+    frames = [np.roll(to_pixels(SCENE), 2 * n, 1) for n in range(4 if rehearse else 60)]
+    source, bundle = clips.write(folder / "clip.mp4", frames, rate=30), folder / "det.json"
+    export.main(["--fp16", f"--out={folder}"], standalone_mode=False)
+    backend = "tensorrt" if open_bundle(bundle).plans() and not rehearse else "torch"
+    given = [f"--engine={bundle}", f"--backend={backend}", "--device=cuda", f"--query={BOX}"]
+    outputs = [f"--jsonl={folder / 'out.jsonl'}", f"--save={folder / 'out.mp4'}"]
+    detect.main([*given, str(source), *outputs], standalone_mode=False)
+    lines = [json.loads(line) for line in (folder / "out.jsonl").read_text().splitlines()]
+    if [len(line["detections"]) for line in lines] != [1] * len(frames):
+        raise JnnError(f"the box was not found once in each frame: {lines[:3]}")
+    quick = ["--runs=1", "--no-eager", "--frame-size=256x192"] * rehearse
+    bench.main(
+        [*given, f"--source={source}", f"--json={folder / 'b.json'}", *quick], standalone_mode=False
+    )
+    return {"jnn-bench": json.loads((folder / "b.json").read_text())["call"]}
+
+
+def benchmark(folder: Path, rehearse: bool) -> dict[str, setting.Rows]:
+    if rehearse:
+        return {"decode and NMS": gpu.decode_and_nms(device.open_gpu(), "cpu", 1, 1)}
+    gpu.main([f"--out={folder}"], standalone_mode=False)
+    return {}
+
+
+@click.command(cls=Command, help=__doc__)
+@click.argument("step", type=click.Choice(["parity", "clip", "benchmark"]))
+@click.argument("folder", type=Path)
+@click.option("--rehearse", is_flag=True)
+def main(step: str, folder: Path, rehearse: bool) -> None:
+    from tests.support.host_gpu import standing_in
+
+    context: Any = standing_in(folder) if rehearse else contextlib.nullcontext()
+    with context:
+        tables = {"parity": parity, "clip": clip, "benchmark": benchmark}[step](folder, rehearse)
+    if tables:
+        setting.report(folder / "gpu.json", tables)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,209 @@
+"""The shipped finder on drawn scenes whose answers are known."""
+
+import io
+import itertools
+import json
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from jnn_deploy import Detector, JnnError, Query
+from jnn_deploy.engines import openvino
+from jnn_deploy.engines.choice import open_engine
+from tests.support import cases, marks, spots
+from tests.support.commands import refuses, run, succeeds
+from tests.support.marks import Scene, mark
+
+
+def query(name, **settings):
+    return Query.of(mark(name), name, **settings)
+
+
+def test_a_30_px_thing_in_1080p_with_no_options(finder):
+    scene = Scene((1920, 1080))
+    corners = scene.put("38", (1501, 333), 30)
+    found = finder.detect(scene.pixels, query("38"))
+    assert found.names == ["38"]
+    assert marks.iou(found.xyxy[0], corners) > 0.7
+    assert 0.5 < found.confidence[0] < 1
+
+
+@pytest.mark.parametrize("degrees", [-170, -75, 40, 100])
+def test_angle_and_corners_of_a_turned_thing(finder, degrees):
+    scene = Scene((320, 240))
+    corners = scene.put("word", (150, 120), 120, degrees)
+    assert len(finder.detect(scene.pixels, query("word"))) == 0 or abs(degrees) < 45
+    for refine, angle, pixels in ((False, 5, 8), (True, 1, 1)):
+        found = finder.detect(scene.pixels, query("word", rotation=180), refine=refine)
+        assert found.angle[0] == pytest.approx(degrees, abs=angle)
+        np.testing.assert_allclose(found.corners[0], corners, atol=pixels)
+        np.testing.assert_allclose(found.center[0], corners.mean(0), atol=pixels)
+
+
+def test_a_16_px_icon_is_placed_to_the_pixel(finder):
+    scene = Scene((200, 120))
+    scene.picture.paste("#eeeeee", (0, 0, 200, 120))
+    corners = scene.put("7", (60, 40), 16)
+    scene.put("4", (90, 40), 16)
+    icon = scene.picture.crop((*corners[0], *corners[2]))
+    found = finder.detect(scene.pixels, finder.encode(icon), min_size=16, refine=True)
+    np.testing.assert_allclose(found.corners, [corners], atol=1)
+
+
+@pytest.fixture
+def three():
+    scene = Scene()
+    for name, centre, size in (
+        ("38", (70, 70), 40),
+        ("38", (330, 140), 150),
+        ("52", (170, 190), 64),
+    ):
+        scene.put(name, centre, size)
+    return scene.pixels
+
+
+def columns(found):
+    return sorted(round(x, -1) for x in found.center[:, 0].tolist())
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ({}, [70, 170, 330]),
+        ({"tile": 100}, [70, 170, 330]),
+        ({"min_size": 56}, [170, 330]),
+        ({"max_size": 90}, [70, 170]),
+        ({"ignore": [(0, 0, 120, 120)]}, [170, 330]),
+        ({"roi": (120, 20, 480, 270)}, [170, 330]),
+    ],
+)
+def test_limits(finder, three, options, wanted):
+    assert (
+        columns(finder.detect(three, [query("38"), query("52")], exclusive=True, **options))
+        == wanted
+    )
+
+
+def test_max_det_keeps_the_best_and_conf_changes_nothing_else(finder, three):
+    every = finder.detect(three, query("38"), 0.01)
+    cases.assert_same(finder.detect(three, query("38"), 0.01, max_det=1), every[:1])
+    cases.assert_same(finder.detect(three, query("38"), 0.6), every[every.confidence > 0.6])
+
+
+def test_rivals_lower_each_other_whatever_their_order(finder, three):
+    queries = [query(name) for name in ("38", "88", "52")]
+    seen = set()
+    for order in itertools.permutations(queries):
+        found = finder.detect(three, order, 0.2, exclusive=True)
+        assert [order[n].name for n in found.class_id] == found.names
+        seen.add(json.dumps(found.to_records()))
+    assert len(seen) == 1
+    assert sorted(found.names) == ["38", "38", "52"]
+    alone = finder.detect(three, queries[0], 0.2)
+    assert found[np.array(found.names) == "38"].confidence.max() < alone.confidence.max()
+
+
+def test_unlike_and_the_example_that_matched(finder):
+    scene = Scene()
+    scene.put("38", (100, 100), 70), scene.put("88", (300, 100), 70)
+    plain, told = (
+        finder.detect(scene.pixels, query("38", unlike=x), 0.001) for x in (None, mark("88"))
+    )
+    wrong = [found.confidence[found.center[:, 0] > 200].max(initial=0) for found in (plain, told)]
+    assert wrong[1] < min(0.2, wrong[0])
+    assert columns(told[told.confidence > 0.5]) == [100]
+    both = finder.detect(scene.pixels, Query.of([mark("88"), mark("38")]))
+    assert both.example_id[np.argsort(both.center[:, 0])].tolist() == [1, 0]
+
+
+def test_look_alikes_are_pointed_out_once(three, caplog):
+    detector = Detector(cases.finder_engine())
+    detector.detect(three, [query("38"), query("word")])
+    detector.detect(three, [query("38"), query("88")], exclusive=True)
+    assert "look alike" not in caplog.text
+    for _ in range(2):
+        detector.detect(three, [query("38"), query("88")])
+    assert caplog.text.count("38 and 88 look alike") == 1
+
+
+def test_queries_as_people_have_them(finder):
+    scene = Scene()
+    corners = scene.put("word", (200, 130), 150)
+    art = mark("word")
+    art.save(encoded := io.BytesIO(), "PNG")
+    catalogue = ImageOps.expand(art.convert("RGB").resize((960, 320)), 500, "white")
+    loose = Scene(seed=5)
+    loose.put("word", (200, 130), 150)
+    for given in (
+        encoded.getvalue(),
+        catalogue,
+        ImageOps.expand(art, 200, (9, 9, 9, 0)),
+        loose.picture.crop((115, 98, 285, 162)),
+    ):
+        assert marks.iou(finder.detect(scene.pixels, finder.encode(given)).xyxy[0], corners) > 0.6
+
+
+def test_a_saved_query_keeps_its_mask_rotation_and_unlike(tmp_path):
+    query("38", rotation=90, unlike=[mark("88")]).save(tmp_path / "q.jnnq")
+    loaded = Query.load(tmp_path / "q.jnnq")
+    assert (loaded.rotation, len(loaded.unlike)) == (90, 1)
+    assert loaded.masks[0].tobytes() == mark("38").getchannel("A").tobytes()
+
+
+@pytest.mark.parametrize("blank", [("RGB", "white"), ("RGB", "red"), ("RGBA", (9, 99, 9, 0))])
+def test_a_blank_query_is_refused(finder, blank):
+    with pytest.raises(JnnError, match="is blank"):
+        finder.encode(Image.new(blank[0], (40, 30), blank[1]))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 300), (3000, 9), (33, 31)])
+def test_frames_of_awkward_sizes(finder, size):
+    assert len(finder.detect(np.full((*size[::-1], 3), 90, np.uint8), query("38"))) == 0
+
+
+def test_other_models_name_the_one_that_can(spotter):
+    frame, red = spots.frame(red=(1, 1)), spots.query("red")
+    for attempt in (
+        lambda: spotter.encode(red, rotation=30),
+        lambda: spotter.encode(red, unlike=spots.query("blue")),
+        lambda: spotter.detect(frame, red, min_size=16),
+        lambda: spotter.detect(frame, red, refine=True),
+        lambda: spotter.stream([frame], red, search_every=1),
+    ):
+        with pytest.raises(JnnError, match="use the shipped finder"):
+            attempt()
+    assert spotter.detect(frame, red).angle.tolist() == [0]
+    assert len(spotter.detect(frame, red, ignore=[(20, 20, 30, 30)])) == 0
+    with pytest.raises(JnnError, match="did you mean min_size"):
+        spotter.detect(frame, red, minsize=9)
+
+
+def test_a_new_frame_size_compiles_nothing(monkeypatch):
+    with Detector(open_engine(None, "openvino", "cpu", "fp32")) as detector:
+        for size in ((200, 150), (333, 170)):
+            (scene := Scene(size)).put("38", (80, 70), 50)
+            assert detector.detect(scene.pixels, query("38")).names == ["38"]
+            monkeypatch.setattr(openvino.OpenVino, "_compile", None)
+
+
+def test_the_flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scene = Scene()
+    scene.put("38", (100, 100), 70), scene.put("word", (300, 130), 120, 90)
+    scene.picture.save("scene.png")
+    for name in ("38", "52", "88", "word"):
+        mark(name).save(f"{name}.png")
+    pinned = ["--engine", "shipped", "--backend", "onnxruntime", "scene.png"]
+    given = "--query n=52.png --query n=38.png --query word.png --unlike n=88.png "
+    given += "--rotation 100 --conf word=0.3"
+    record = json.loads(
+        succeeds("detect", *pinned, *given.split(), "--jsonl", "-", "--require").stdout
+    )
+    angles = {box["query"]: box["angle"] for box in record["detections"]}
+    assert angles == pytest.approx({"n": 0, "word": 90}, abs=8)
+    assert record["queries"]["word"] == 0.3
+    assert run("detect", *pinned, "--query", "38.png", "--conf", "1", "--require").exit_code == 3
+    assert "did you mean 'word'" in refuses(
+        "detect", *pinned, "--query", "word.png", "--conf", "wrd=0.3"
+    )

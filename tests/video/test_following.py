@@ -1,0 +1,176 @@
+"""Following, on clips in which every frame's truth is known."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from jnn_deploy import Detector, Query
+from jnn_deploy._support.machine import cpu_quota
+from jnn_deploy.engines.gpu import CudaEngine
+from jnn_deploy.imaging.frames import Frame
+from jnn_deploy.video import Source, VideoWriter, motion
+from jnn_deploy.video.decoding import read_file
+from jnn_deploy.video.shots import Sampling
+from tests.support import cases, clips, spots
+from tests.support.host_gpu import OnDevice
+from tests.support.marks import Scene, mark
+
+WORD, DISC = Query.of(mark("word"), "word"), Query.of(mark("52"), "52")
+
+
+def frames(count, shown, seed=0):
+    """A pan of 3 px a frame. The word also walks, and is there in the frames `shown`."""
+    for n in range(count):
+        scene = Scene((420, 160), seed)
+        scene.put("52", (200, 40), 44)
+        if n in shown:
+            scene.put("word", (170 + 2 * n, 110), 84)
+        yield scene.pixels[:, 3 * n : 3 * n + 256]
+
+
+def seen(results, name):
+    return [r.index for r in results if name in r.detections.names]
+
+
+def ids(results, name):
+    return {
+        int(r.detections.tracker_id[r.detections.names.index(name)])
+        for r in results
+        if name in r.detections.names
+    }
+
+
+def test_a_file_gets_exact_edges_steady_ids_and_a_search_at_its_cut(finder, tmp_path):
+    shown = [*range(3, 14), *range(16, 23)]
+    clip = clips.write(
+        tmp_path / "a.mp4", [*frames(26, shown), *frames(6, range(2, 6), seed=9)], rate=20
+    )
+    results = list(finder.stream(clip, [WORD, DISC], track=True))
+    assert [r.index for r in results] == list(range(32))
+    assert [r.index for r in results if r.searched] == [0, 10, 20, 25, 26, 31]
+    assert seen(results, "word") == [*shown, 28, 29, 30, 31]
+    assert seen(results, "52") == list(range(32))
+    assert len(ids(results[:26], "word")) == len(ids(results[:26], "52")) == 1
+    assert ids(results[:26], "52").isdisjoint(ids(results[26:], "52"))
+    for result in results[:26]:
+        disc = result.detections[np.array(result.detections.names) == "52"]
+        np.testing.assert_allclose(disc.center, [[200 - 3 * result.index, 40]], atol=3)
+    assert all(r.shot.image._bgr is None for r in results if not r.searched)
+    again = finder.stream(clip, [WORD, DISC], track=True)
+    assert [r.to_record() for r in again] == [r.to_record() for r in results]
+
+
+def test_a_gpu_engine_follows_alike(finder, host_gpu, monkeypatch):
+    monkeypatch.setattr("jnn_deploy.engines.gpu.FIRST_ROOM", 16)
+    clip = list(frames(6, range(2, 6)))
+    with Detector(CudaEngine(OnDevice(cases.finder_engine().backend, host_gpu()))) as detector:
+        found = list(detector.stream(clip, [WORD, DISC]))
+        assert detector.engine.gpu.replays
+        detector.engine.gpu.assert_no_overrun()
+    for ours, theirs in zip(found, finder.stream(clip, [WORD, DISC]), strict=True):
+        assert sorted(ours.detections.names) == sorted(theirs.detections.names)
+        np.testing.assert_allclose(
+            np.sort(ours.detections.xyxy, 0), np.sort(theirs.detections.xyxy, 0), atol=1
+        )
+
+
+def test_a_camera_is_followed_while_a_search_hangs_and_a_new_query_starts_one(monkeypatch):
+    detector, frame = Detector(cases.finder_engine()), next(frames(1, [0]))
+    run, hang, hanging = detector.engine.backend.run, threading.Event(), threading.Event()
+
+    def slow(role, feeds):
+        while role == "frame" and hang.is_set():
+            hanging.set()
+            time.sleep(0.01)
+        return run(role, feeds)
+
+    def camera():
+        while True:
+            time.sleep(0.02)
+            yield frame
+
+    monkeypatch.setattr(detector.engine.backend, "run", slow)
+    with detector.stream(Source(camera(), live=True), DISC, search_every=1000) as stream:
+        clips.until(lambda: next(stream).detections.names == ["52"], 60)
+        hang.set()
+        stream.add(WORD)
+        try:
+            clips.until(lambda: next(stream) and hanging.is_set(), 60)
+            assert [next(stream).detections.names for _ in range(5)] == [["52"]] * 5
+        finally:
+            hang.clear()
+        clips.until(lambda: "word" in next(stream).detections.names, 60)
+        assert stream.counters.searches == {"frames0": 2}
+
+
+def test_time_is_evidence():
+    """A scripted model: a sure thing with one poor frame, and a weak box in one search."""
+    import itertools
+
+    from jnn_deploy.imaging.rows import make_rows
+    from jnn_deploy.video.schedule import Schedule
+    from jnn_deploy.video.shots import Ended, Shot
+
+    def rows(x, logit):
+        return make_rows(np.float32([[x, 0, x + 9, 9]]), np.float32([logit]), [0], [0])
+
+    clip, logits = [np.zeros((8, 8, 3), np.uint8) for _ in range(7)], [5, 5, -1, 5, -9, -9, -9]
+
+    class Eyes:
+        thresholds = {0: 0.0}  # noqa: RUF012
+
+        def search(self, frame):
+            return np.vstack([rows(0, 5), rows(50, 0.5)]) if frame is clip[0] else rows(0, 0)[:0]
+
+        def revisit(self, frames, expected):
+            return [rows(0, logits[[each is frames[0] for each in clip].index(True)])]
+
+    schedule = Schedule(["a"], 10, False, lambda seen, found, ids: found[:, 0].tolist())
+    shots = (Shot("a", n, n / 25, frame, 0.04) for n, frame in enumerate(clip))
+    *found, _ = schedule.process(list(itertools.chain(shots, [Ended("a")])), Eyes())
+    assert found == [[0]] * 4 + [[]] * 3
+
+
+def test_the_cameras_shift_and_a_cut():
+    wide, other = Scene((900, 360)).pixels, Scene((640, 360), 3).pixels
+    first, moved = (motion.glance(wide[:, n : n + 640]) for n in (0, 42))
+    shift, cut = motion.motion(first, moved)
+    assert (shift.tolist(), cut) == (pytest.approx([-42, 0], abs=3), False)
+    assert motion.motion(first, motion.glance(other)).cut
+
+
+def test_a_part_of_a_frame_is_converted_as_the_whole_is(tmp_path):
+    clip = clips.write(tmp_path / "a.mp4", [Scene((320, 240)).pixels])
+    frame = next(read_file(clip, "a", Sampling())).image
+    assert isinstance(frame, Frame)
+    np.testing.assert_allclose(frame.part((31, 17, 90, 60)), frame.bgr[17:60, 31:90], atol=4)
+
+
+def test_skipped_frames_can_be_saved_too(spotter, tmp_path):
+    clip = clips.write(tmp_path / "a.mp4", clips.moving(10))
+    with VideoWriter(tmp_path / "out.mp4") as writer:
+        for event in spotter.stream(clip, spots.query("red"), stride=4, keep_skipped=True).events():
+            writer.take(event)
+    saved = clips.read(tmp_path / "out.mp4")
+    assert [time for time, _ in saved] == pytest.approx(np.arange(10) / 10)
+    assert saved[2][1][8, 40, 2] > 180  # its own picture, with the red cell in the third column
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"a/cpu.max": "100000 100000", "a/b/cpu.max": "max 100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "300000", "cpu/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_the_containers_cpu_quota(tmp_path, files, wanted):
+    for name, text in {"../../../proc/self/cgroup": "0::/a/b", **files}.items():
+        path = (tmp_path / "sys/fs/cgroup" / name).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert cpu_quota(tmp_path) == wanted
