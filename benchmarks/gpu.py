@@ -43,7 +43,7 @@ def fastest(manifest: Path) -> Detector:
 
 
 def torch_boxes(head: Tensor, anchors: Tensor) -> Any:
-    """Decoding and NMS as one writes them in torch: with torchvision, or else partly on the host."""
+    """Decoding and NMS as one writes them in torch: with torchvision, or partly on the host."""
     scores = head[:, 4].sigmoid()
     scores, boxes = scores[(above := scores > 0.5)], decode_boxes(head, anchors)[above]
     if find_spec("torchvision"):

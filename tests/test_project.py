@@ -15,7 +15,7 @@ import pytest
 import jnn_deploy
 from jnn_deploy import Detector, Gallery, Query, Recognizer
 from jnn_deploy.imaging.images import to_pixels
-from tests.support import clips
+from tests.support import cases, clips, marks
 from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
@@ -153,3 +153,35 @@ def test_the_examples_run(work, monkeypatch, capsys, example, args, line, count)
     monkeypatch.setattr(sys, "argv", ["", str(SAMPLES / "box.png"), "clip.mp4", *args])
     runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
     assert capsys.readouterr().out.replace("box 1.", "box 0.").count(line) == count
+
+
+def test_the_guides_commands_run(work, monkeypatch):
+    monkeypatch.setattr(
+        "jnn_deploy.detector.Detector", lambda *a, **k: Detector(cases.finder_engine())
+    )
+    scene = marks.Scene((320, 200))
+    scene.put("word", (90, 50), 120), scene.put("52", (220, 120), 70)
+    corners = scene.put("7", (60, 150), 20)
+    clips.write("match.mp4", [scene.pixels] * 5)
+    for folder in ("logos", "packs", "shelves"):
+        (work / folder).mkdir()
+    for path in ("shelves/a.png", "screen.png"):
+        scene.picture.save(path)
+    for name, path in (
+        ("word", "logos/word"),
+        ("52", "packs/52"),
+        ("38", "packs/38"),
+        ("word", "part"),
+    ):
+        marks.mark(name).save(f"{path}.png")
+    scene.picture.crop((*corners[0], *corners[2])).save("icon.png")
+    scene.picture.rotate(90, expand=True).save("table.png")
+    (work / "decisions.json").write_text('{"thresholds": {"word": 0.4}}')
+    for name, *args in commands_in(ROOT / "docs" / "guides.md"):
+        succeeds(name.removeprefix("jnn-"), *args)
+    assert "match.mp4,word,0.500,1,5" in (work / "corrected/totals.csv").read_text()
+    assert Query.load("taught/word.jnnq").conf == 0.4
+    assert (work / "counts/counts.csv").read_text().split()[1] == "shelves/a.png,0,1"
+    assert json.loads((work / "part.jsonl").read_text())["detections"][0]["angle"] == pytest.approx(
+        90, abs=1
+    )

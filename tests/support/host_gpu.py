@@ -208,8 +208,8 @@ def standing_in(folder):
 
     host = HostDevice(build_kernels(folder))
     with (
-        mock.patch.object(device, "open_gpu", lambda ordinal=None: host),
-        mock.patch.object(choice, "open_gpu", lambda ordinal=None: host),
+        mock.patch.object(device, "open_gpu", return_value=host),
+        mock.patch.object(choice, "open_gpu", return_value=host),
         mock.patch.object(gpu, "FIRST_ROOM", 16),
         mock.patch.object(
             torch_engine,

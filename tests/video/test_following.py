@@ -155,7 +155,7 @@ def test_skipped_frames_can_be_saved_too(spotter, tmp_path):
             writer.take(event)
     saved = clips.read(tmp_path / "out.mp4")
     assert [time for time, _ in saved] == pytest.approx(np.arange(10) / 10)
-    assert saved[2][1][8, 40, 2] > 180  # its own picture, with the red cell in the third column
+    assert saved[2][1][4, 40, 2] > 180  # its own picture, with the red cell in the third column
 
 
 @pytest.mark.parametrize(

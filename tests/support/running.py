@@ -1,0 +1,34 @@
+"""A real jnn-serve on loopback, and a browser."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.commands import script
+
+
+@contextmanager
+def server(*arguments):
+    """Yields the process and its address."""
+    command = [*script("serve"), "--port", "0", *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, next(line for line in process.stderr if "Listening" in line).split()[-1]
+        finally:
+            process.kill()
+
+
+@contextmanager
+def browser_page():
+    """Yields the page and the addresses that it asked for. A script error fails the test."""
+    api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not on the path")
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page, asked, errors = browser.new_page(viewport={"width": 1366, "height": 768}), [], []
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page, asked
+        assert errors == []
