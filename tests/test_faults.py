@@ -306,6 +306,9 @@ def test_rough_edges():
 def test_one_precision_that_fails_loses_no_other_score(work):
     from tests.support import datasets
 
+    (work / "queries").mkdir()
+    for name in spots.COLOURS:
+        Image.fromarray(spots.frame(**{name: (1, 1)})).save(work / "queries" / f"{name}.png")
     result = run(
         "eval",
         "--engine",

@@ -38,9 +38,10 @@ class CudaEngine(Engine):
         self.gpu, self.stream = backend.gpu, backend.stream
         self.device = f"cuda:{self.gpu.ordinal}"
         self.max_batch, self.max_queries = backend.max_batch, backend.max_queries
-        self._uploads, self.downloads = self.gpu.stream(), self.gpu.stream()
-        self.results = Results(self.gpu, self.downloads)
-        self._copies, self._networks = FrameCopies(self.gpu), Networks(backend)
+        with self.gpu.active():
+            self._uploads, self.downloads = self.gpu.stream(), self.gpu.stream()
+            self.results = Results(self.gpu, self.downloads)
+            self._copies, self._networks = FrameCopies(self.gpu), Networks(backend)
         self._steps: OrderedDict[Hashable, Step] = OrderedDict()
         self._room = FIRST_ROOM
 

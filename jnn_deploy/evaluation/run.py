@@ -75,7 +75,7 @@ def compare(
         except JnnError as error:
             failures.append(error)
     if not results:
-        raise failures[0]
+        raise failures[0] if len(failures) == 1 else JnnError("; ".join(map(str, failures)))
     if task == "detector":
         if job.out:
             report.write_detection(results, test, job.out)

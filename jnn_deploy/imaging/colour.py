@@ -41,7 +41,7 @@ def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:
 
 @functools.cache
 def _hdr_table(curve: int) -> ImageFilter.Color3DLUT:
-    levels = np.linspace(0, 1, 49)
+    levels = np.linspace(0, 1, 65)
     signal = np.stack(np.meshgrid(levels, levels, levels, indexing="ij")[::-1], -1)
     if curve == PQ:
         power = signal ** (1 / 78.84375)

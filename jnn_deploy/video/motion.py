@@ -11,6 +11,7 @@ from jnn_deploy.imaging.rows import Floats
 _SIZE = (128, 72)
 _WINDOW = np.outer(np.hanning(_SIZE[1]), np.hanning(_SIZE[0])).astype(np.float32)
 _SAME_SHOT = 0.8  # the least correlation of two frames, once aligned
+_UNTOUCHED = 0.75  # or else the least share of them that is unchanged
 _STILL = 0.02  # a shift must gain this much correlation over none
 _FLAT = 2.0  # grey levels: a frame with less contrast has nothing to correlate
 
@@ -49,19 +50,30 @@ def motion(before: Glance, now: Glance) -> Motion:
     whole = np.array([x - _SIZE[0] // 2, y - _SIZE[1] // 2])
     still, moved = _correlation(a, b, 0, 0), _correlation(a, b, *whole)
     if np.abs(whole).max() > 1 and moved < still + _STILL:
-        return Motion(none, still < _SAME_SHOT)
+        return Motion(none, still < _SAME_SHOT and _mostly_changed(a, b, 0, 0))
     fraction = [_vertex(*surface[y, x - 1 : x + 2]), _vertex(*surface[y - 1 : y + 2, x])]
     shift = (whole + fraction) * np.divide(now.size, _SIZE)
-    return Motion(shift.astype(np.float32), max(moved, still) < _SAME_SHOT)
+    cut = max(moved, still) < _SAME_SHOT and _mostly_changed(a, b, *whole)
+    return Motion(shift.astype(np.float32), cut)
 
 
 def _vertex(left: float, top: float, right: float) -> float:
     return float(np.clip((right - left) / (4 * top - 2 * left - 2 * right + 1e-9), -0.5, 0.5))
 
 
-def _correlation(a: Floats, b: Floats, dx: int, dy: int) -> float:
+def _aligned(a: Floats, b: Floats, dx: int, dy: int) -> tuple[Floats, Floats]:
     height, width = a.shape
     a = a[max(0, -dy) : height - max(0, dy), max(0, -dx) : width - max(0, dx)]
     b = b[max(0, dy) : height + min(0, dy), max(0, dx) : width + min(0, dx)]
-    a, b = a - a.mean(), b - b.mean()
+    return a, b
+
+
+def _mostly_changed(a: Floats, b: Floats, dx: int, dy: int) -> bool:
+    """A bright thing that appears spoils the correlation as a cut does, but changes few pixels."""
+    a, b = _aligned(a, b, dx, dy)
+    return bool((np.abs(a - b) < 0.3 * min(a.std(), b.std())).mean() < _UNTOUCHED)
+
+
+def _correlation(a: Floats, b: Floats, dx: int, dy: int) -> float:
+    a, b = (part - part.mean() for part in _aligned(a, b, dx, dy))
     return float((a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) + 1e-6))

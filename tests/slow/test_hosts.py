@@ -260,9 +260,8 @@ def test_the_servers_rate_and_overload(work):
                     "server": seconds["server"] + time.perf_counter() - middle,
                 }
         rate, delays, memory, done = 32 / seconds["server"], [], [], threading.Event()
-        print(
-            f"the server's rate: {rate:.2f} a second, {seconds['loop'] / seconds['server']:.2f} of a plain loop's"
-        )
+        share = seconds["loop"] / seconds["server"]
+        print(f"the server's rate: {rate:.2f} a second, {share:.2f} of a plain loop's")
 
         def meanwhile():
             picture = (work / "queries/38.png").read_bytes()
@@ -285,8 +284,7 @@ def test_the_servers_rate_and_overload(work):
             done.set(), watcher.result()
     third = len(memory) // 3
     print(f"overload: {statuses.count(200)} answered, {statuses.count(503)} refused")
-    print(
-        f"/health at worst {1000 * max(delays):.0f} ms; MB {max(memory[:third]):.0f}, then {max(memory[-third:]):.0f}"
-    )
+    print(f"/health at worst {1000 * max(delays):.0f} ms")
+    print(f"MB: {max(memory[:third]):.0f}, then {max(memory[-third:]):.0f}")
     assert set(statuses) == {200, 503}
     assert max(memory[-third:]) < 1.15 * max(memory[:third])

@@ -57,9 +57,16 @@ def test_a_file_gets_exact_edges_steady_ids_and_a_search_at_its_cut(finder, tmp_
     for result in results[:26]:
         disc = result.detections[np.array(result.detections.names) == "52"]
         np.testing.assert_allclose(disc.center, [[200 - 3 * result.index, 40]], atol=3)
-    assert all(r.shot.image._bgr is None for r in results if not r.searched)
     again = finder.stream(clip, [WORD, DISC], track=True)
     assert [r.to_record() for r in again] == [r.to_record() for r in results]
+
+
+def test_a_followed_frame_is_not_converted(finder, tmp_path):
+    (scene := Scene((640, 360))).put("52", (200, 140), 44)
+    clip = clips.write(tmp_path / "a.mp4", [scene.pixels] * 4, rate=20)
+    followed = [result for result in finder.stream(clip, DISC) if not result.searched]
+    assert seen(followed, "52") == [1, 2]
+    assert [result.shot.image._bgr for result in followed] == [None, None]
 
 
 def test_a_gpu_engine_follows_alike(finder, host_gpu, monkeypatch):
@@ -149,13 +156,13 @@ def test_a_part_of_a_frame_is_converted_as_the_whole_is(tmp_path):
 
 
 def test_skipped_frames_can_be_saved_too(spotter, tmp_path):
-    clip = clips.write(tmp_path / "a.mp4", clips.moving(10))
+    clip = clips.write(tmp_path / "a.mp4", [spots.frame(red=(n % 4, 3)) for n in range(10)])
     with VideoWriter(tmp_path / "out.mp4") as writer:
         for event in spotter.stream(clip, spots.query("red"), stride=4, keep_skipped=True).events():
             writer.take(event)
     saved = clips.read(tmp_path / "out.mp4")
     assert [time for time, _ in saved] == pytest.approx(np.arange(10) / 10)
-    assert saved[2][1][4, 40, 2] > 180  # its own picture, with the red cell in the third column
+    assert saved[2][1][56, 40, 2] > 180  # its own picture, with the red cell in the third column
 
 
 @pytest.mark.parametrize(
