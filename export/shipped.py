@@ -46,7 +46,7 @@ class Stage(NamedTuple):
 STAGES = {
     "scout": Stage(ScoutLoss, 22, 0.005, 1100),
     "both": Stage(FinderLoss, 20, 0.002, 1300),
-    "scout again": Stage(ScoutLoss, 20, 0.003, 1300),
+    "scout again": Stage(ScoutLoss, 14, 0.003, 1000),
 }
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from jnn_deploy.bundle.manifest import FinderSpec, Fraction, Manifest
 from jnn_deploy.imaging.inputs import ImageInput
-from jnn_deploy.models import scout
+from jnn_deploy.models import agreement, scout
 from jnn_deploy.models.base import Model, Stages, State, to_unit_range
 from jnn_deploy.models.scout import Scout
 from jnn_deploy.models.verifier import CROP, HUES, WINDOW, Embedding, Verifier
@@ -80,7 +80,9 @@ class Finder(Model, Stages):
         """One of its graphs. `finder_graphs.py` names their tensors."""
         if role == "query":
             example, notes = self.embed_examples(inputs[0])
-            return [*example, notes, _gist(example, notes[..., :1])]
+            x = to_unit_range(inputs[0], self)
+            stencil = agreement.stencil(x[:, :3], x[:, 3:])
+            return [*example, notes, stencil, _gist(example, notes[..., :1])]
         if role == "template":
             return [self.templates(views, head) for head, views in enumerate(inputs)]
         if role == "frame":
@@ -88,13 +90,16 @@ class Finder(Model, Stages):
         if role == "joint":
             return [self.slide(*inputs)[0]]
         if role == "crop":
-            crop = self.verifier.embed(to_unit_range(inputs[0], self))
+            x = to_unit_range(inputs[0], self)
+            crop = self.verifier.embed(x)
             palette = crop.colour[..., :HUES].square().mean(1).sqrt()
-            return [*crop, torch.cat([crop.deep.flatten(1), palette], 1) @ inputs[1].T]
+            likeness = torch.cat([crop.deep.flatten(1), palette], 1) @ inputs[1].T
+            return [*crop, agreement.greys(x), likeness]
         *tensors, crops, examples = inputs
-        seen = [x.index_select(0, crops) for x in tensors[:4]]
-        *known, notes = (x.index_select(0, examples) for x in tensors[4:])
-        return [self.verifier.compare(Embedding(*seen), Embedding(*known), notes)]
+        *seen, grey = (x.index_select(0, crops) for x in tensors[:5])
+        *known, notes, stencil = (x.index_select(0, examples) for x in tensors[5:])
+        answers = self.verifier.compare(Embedding(*seen), Embedding(*known), notes)
+        return [torch.cat([answers[:, :1] + agreement.evidence(grey, stencil), answers[:, 1:]], 1)]
 
 
 def _gist(example: Embedding, weights: Tensor) -> Tensor:

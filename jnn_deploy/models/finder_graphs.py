@@ -1,7 +1,7 @@
 """The tensors of the finder's six graphs."""
 
 from jnn_deploy.bundle.manifest import Graph, Tensor
-from jnn_deploy.models import scout
+from jnn_deploy.models import agreement, scout
 from jnn_deploy.models.finder import Finder
 from jnn_deploy.models.verifier import CONTEXT, CROP, HUES
 
@@ -34,7 +34,10 @@ def finder_graphs(model: Finder, stem: str) -> dict[str, Graph]:
 
     notes = floats("example_notes", ("queries", cells, 2 + CONTEXT), "example cell feature")
     gist = floats("example_gist", ("queries", cells * width + HUES), "example feature")
-    example, crop = (*embedding("example", "queries"), notes), embedding("crop", "crops")
+    stencil = floats("example_stencil", ("queries", 2, agreement.SIDE**2), "example part pixel")
+    grey = floats("crop_grey", ("crops", agreement.SEEN, agreement.SEEN), "crop row column")
+    example = *embedding("example", "queries"), notes, stencil
+    crop = *embedding("crop", "crops"), grey
     views = [
         picture(f"views{head}", "templates", scout.SIDE * stride, "rgb+mask")
         for head, stride in enumerate(scout.STRIDES)

@@ -168,3 +168,22 @@ def test_a_pasted_things_pose_is_where_its_pixels_are(tmp_path):
         for scene, pose in zip(crowd.scene_of, crowd.poses, strict=True):
             crop = Octaves.of(crowd.scenes[scene]).crop(pose, (6, 4))
             np.testing.assert_allclose(crop[1:3, [1, 4]], wanted, atol=60)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_agreement_is_the_best_weighted_correlation_of_the_shifts(seed):
+    import torch
+
+    from jnn_deploy.models import agreement
+
+    example = torch.rand(1, 3, 80, 80, generator=torch.Generator().manual_seed(seed))
+    crop = 0.6 * example.roll((2, -4), (2, 3)) + 0.3 * example.flip(3)
+    stencil = agreement.stencil(example, torch.ones(1, 1, 80, 80))
+    a, b = (
+        np.tensordot([0.3, 0.59, 0.11], x[0].numpy(), 1).reshape(40, 2, 40, 2).mean((1, 3))
+        for x in (example, crop)
+    )
+    covariance = np.cov(a[4:36, 4:36].ravel(), b[5:37, 2:34].ravel(), aweights=stencil[0, 1])
+    wanted = covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
+    found = agreement.correlation(agreement.greys(crop), stencil)
+    assert found.item() == pytest.approx(wanted, abs=0.01)

@@ -19,6 +19,9 @@ TRAITS = np.dtype(
     [("fill", "f4", 2), ("reach", "f4"), ("query", "i4"), ("number", "i4"), ("unlike", "i4")]
 )
 TEMPLATE = np.dtype([("window", "f4", 2), ("turn", "f4"), ("example", "i4")])  # window: in cells
+# Things that may be turned further are often loose parts, lying on any side. Their middles do not
+# agree with the example's pixel by pixel, so that evidence is switched off.
+_FACE_ON = 60
 
 
 class Templates(NamedTuple):
@@ -53,6 +56,9 @@ def encode(
     picture = without_margins(picture)
     example = Example.of(picture)
     cache = run("query", {"example": example.view(spec.crop, spec.window * example.fill)[None]})
+    if rotation > _FACE_ON:
+        stencil = cache["example_stencil"]
+        cache["example_stencil"] = stencil * np.array([[0], [1]], stencil.dtype)
     angles = turns(spec, rotation)
     views = {
         f"views{head}": np.stack(
