@@ -1,4 +1,4 @@
-"""Train the shipped finder in three stages, and pack it into the package.
+"""Train the shipped finder in four stages, and pack it into the package.
 
     python -m export.patterns MATERIAL ...
     python -m export.shipped MATERIAL --out runs/shipped --backbone det.safetensors
@@ -40,13 +40,15 @@ class Stage(NamedTuple):
     objective: type[Objective]
     epochs: int  # of 100 steps
     lr: float
-    crowds: int  # kept on disk, about 3 MB each
+    crowds: int  # kept on disk, about 3 MB each; with 0, every step has a new one
+    other_inks: float = 0.35
 
 
 STAGES = {
     "scout": Stage(ScoutLoss, 22, 0.005, 1100),
     "both": Stage(FinderLoss, 20, 0.002, 1300),
     "scout again": Stage(ScoutLoss, 14, 0.003, 1000),
+    "both again": Stage(FinderLoss, 20, 0.0012, 0, other_inks=0.6),
 }
 
 
@@ -104,8 +106,9 @@ def main(
     for seed, (name, stage) in enumerate(STAGES.items()):
         folder = out / name.replace(" ", "-")
         own = changed(job, out=folder, init=start, seed=seed, objective=stage.objective)
+        crowds = changed(source, other_inks=stage.other_inks)
         data = (
-            Replayed(source, out / "crowds", stage.crowds),
+            Replayed(crowds, out / "crowds", stage.crowds) if stage.crowds else crowds,
             Replayed(validation, out / "held-out", 12),
         )
         train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)

@@ -216,6 +216,13 @@ class QuerySettings:
         ]
 
 
+class Piece(Query):
+    """Cut from a photo by a benchmark or a test, where a plain one is nobody's mistake."""
+
+    def refuse_blanks(self) -> None:
+        pass
+
+
 def listed(queries: Any) -> tuple[Query, ...]:
     given = tuple(queries) if isinstance(queries, (list, tuple)) else (queries,)
     for query in given:

@@ -57,8 +57,8 @@ def test_saved_vectors_serve_their_own_model_only(case, folder, tmp_path):
     for family, encodings in (("koch", 0), ("vgg", 9)):
         with Recognizer(case(family) / "rec.json", precision="fp32") as recognizer:
             calls, encode = [], recognizer.engine.encode
-            recognizer.engine.encode = lambda x, calls=calls, encode=encode: (
-                calls.append(x) or encode(x)
+            recognizer.engine.encode = lambda *x, calls=calls, encode=encode: (
+                calls.append(x) or encode(*x)
             )
             scores = recognizer.score(image, Gallery.open(tmp_path / "saved.jnng"))
         np.testing.assert_allclose(

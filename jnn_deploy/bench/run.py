@@ -25,7 +25,7 @@ from jnn_deploy.errors import JnnError, require
 from jnn_deploy.gallery import Gallery
 from jnn_deploy.imaging.images import is_image
 from jnn_deploy.imaging.preprocess import prepare
-from jnn_deploy.query import Query, check_examples
+from jnn_deploy.query import Piece, check_examples
 from jnn_deploy.recognizer import Recognizer
 
 ENGINE, EAGER = "engine", "eager"
@@ -63,7 +63,7 @@ class _Subject:
         ]
         self.examples = workload.make_examples(job.examples, frames[0], count)
         self.conf = engine.manifest.conf if job.conf is None else job.conf
-        queries = [Query(str(n), (picture,)) for n, picture in enumerate(self.examples)]
+        queries = [Piece(str(n), (picture,)) for n, picture in enumerate(self.examples)]
         self.runner: Any = Detector(engine) if self.detects else Recognizer(engine)
         self.queries: Any = queries if self.detects else Gallery(queries)
         self._bound = engine.bind([self.runner._caches(query) for query in queries])

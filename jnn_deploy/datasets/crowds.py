@@ -57,6 +57,7 @@ class Crowds:
     photos: Sequence[Path]
     variety: float = 1.0
     photo_crops: float = 0.15
+    other_inks: float = 0.35  # how often a mark with no ground of its own is seen in other colours
     # For a user's queries: the pictures of one thing, by the first of them, which is in `patterns`.
     sides: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
 
@@ -148,7 +149,7 @@ class Crowds:
             turn = rng.uniform(-np.pi, np.pi) * (rng.random() < 0.25 * self.variety)
             table = self.background(rng, (96, 96), 0.04) if rng.random() < 0.2 else None
             for member in members:
-                inks = (0.06 if sightings.is_solid(member) else 0.35) * self.variety
+                inks = (0.06 if sightings.is_solid(member) else self.other_inks) * self.variety
                 inks *= 1 if len(members) == 1 else 0.5
                 designs.append(_Design(member, kin, turn, self._rect(rng, member), table, inks))
             if len(designs) >= count:

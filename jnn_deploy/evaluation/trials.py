@@ -14,7 +14,7 @@ from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pairs import Framing
 from jnn_deploy.datasets.pasting import PastedPairs
 from jnn_deploy.errors import JnnError
-from jnn_deploy.query import Query, query_paths
+from jnn_deploy.query import Piece, Query, query_paths
 
 
 class Scene(NamedTuple):
@@ -53,7 +53,7 @@ def from_annotations(data: Annotated, folder: Path | None = None, seed: int = 0)
         else:
             by_size = sorted(sightings, key=lambda s: -min(np.subtract(s[1].box[2:], s[1].box[:2])))
             photo, thing = by_size[rng.integers((len(by_size) + 1) // 2)]
-            queries.append(Query(name, (photo.crop(thing),)))
+            queries.append(Piece(name, (photo.crop(thing),)))
             barred.setdefault(photo.path, set()).add(name)
     if not queries:
         raise JnnError("no class has a query", "name the pictures in --queries as the classes are")
@@ -79,7 +79,7 @@ def from_pasting(
         pairs = source.pairs(rng, len(patterns), Framing(size, extents))
         if not trial.queries:
             labelled = zip(pairs.labels, pairs.queries, strict=True)
-            trial.queries.extend(Query(names[label], (query,)) for label, query in labelled)
+            trial.queries.extend(Piece(names[label], (query,)) for label, query in labelled)
         for image, boxes, labels in pairs.scenes[: scenes - len(trial.scenes)]:
             inside = boxes.clip(0, size * 2).tolist()
             trial.scenes.append(

@@ -51,6 +51,12 @@ def near_things(rng: Rng, facts: dict[str, np.ndarray]) -> Windows:
     return facts["scene_of"][chosen], query, poses.moved(windows, steps)
 
 
+def vacated(rng: Rng, near: Windows, scenes: int) -> Windows:
+    """A few of those windows in other scenes, as following meets them when a thing has gone."""
+    _, query, windows = (part[: max(1, len(part) // 8)] for part in near)
+    return rng.integers(scenes, size=len(query)), query, windows
+
+
 def false_alarms(alarms: list[Tensor], facts: dict[str, np.ndarray]) -> Windows:
     """The scout's worst mistakes, at most one for each query and head."""
     rows = []

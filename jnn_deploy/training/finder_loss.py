@@ -138,7 +138,8 @@ class FinderLoss(ScoutLoss):
         facts = {name: x.cpu().numpy() for name, x in batch.items() if name != "views"}
         rng = np.random.default_rng(facts["seed"])
         near, false = finder_crops.near_things(rng, facts), finder_crops.false_alarms(alarms, facts)
-        scene, owner, windows = (np.concatenate(parts) for parts in zip(near, false, strict=True))
+        gone = finder_crops.vacated(rng, near, len(batch["frames"]))
+        scene, owner, windows = map(np.concatenate, zip(near, false, gone, strict=True))
 
         verifier, device = self.model.verifier, batch["frames"].device
         crops = verifier.embed(finder_crops.cut(batch["frames"], scene, windows))

@@ -3,6 +3,7 @@
 import importlib.util
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -210,8 +211,10 @@ def eager_finder():
     return Detector(CpuEngine(Torch(load_model(SHIPPED_WEIGHTS).model, "fp32", 1, split=False)))
 
 
-def test_fp32_on_a_gpu_leaves_torchs_own_switches_alone(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_fp32_on_a_gpu_leaves_torchs_own_switches_alone(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     x, layer, dense = torch.rand(1, 3, 9, 9), torch.nn.Conv2d(3, 4, 3, 2, 1), torch.nn.Linear(5, 2)
     with WithoutTf32():
         found = dense(layer(x)) @ torch.ones(2, 1)

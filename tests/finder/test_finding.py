@@ -139,9 +139,11 @@ def test_queries_as_people_have_them(finder):
         encoded.getvalue(),
         catalogue,
         ImageOps.expand(art, 200, (9, 9, 9, 0)),
-        loose.picture.crop((115, 98, 285, 162)),
     ):
         assert marks.iou(finder.detect(scene.pixels, finder.encode(given)).xyxy[0], corners) > 0.6
+    margin = np.array([(115, 98), (285, 162)])  # a loose crop is found with its margin
+    found = finder.detect(scene.pixels, finder.encode(loose.picture.crop(tuple(margin.flat))))
+    assert marks.iou(found.xyxy[0], margin) > 0.7
 
 
 def test_a_saved_query_keeps_its_mask_rotation_and_unlike(tmp_path):

@@ -58,7 +58,7 @@ def test_the_papers_settings_are_the_defaults():
 @pytest.mark.parametrize("framing", [Framing((96, 96)), Framing((128, 128), (48,))])
 def test_half_of_the_pairs_hold_their_query_where_the_box_says(tmp_path, framing):
     training, validation = AnnotatedPairs(read_annotated([datasets.coco(tmp_path, 30)])).split()
-    assert not {p.path for p in training._data.photos} & {p.path for p in validation._targets}
+    assert not {p.path for p in training.data.photos} & {p.path for p in validation.targets}
     pairs, right = training.pairs(np.random.default_rng(0), 40, framing), []
     for query, label, (picture, boxes, labels) in zip(*pairs, strict=True):
         for box in boxes[np.equal(labels, label)]:
@@ -95,7 +95,8 @@ def test_every_family_can_learn_one_batch(family, tmp_path):
     from jnn_deploy.models.checkpoint import build_model
 
     torch.manual_seed(0)
-    model, rng = build_model(family, cases.NARROW[family]), np.random.default_rng(0)
+    model = build_model(family, {"width": 8} if family == "finder" else cases.NARROW[family])
+    rng = np.random.default_rng(0)
     objective = OBJECTIVES[family](
         model, Method("adamw", "balanced" if family == "koch" else "all", True)
     )

@@ -18,20 +18,24 @@ _BLURS = (0.05, 0.02, 0.0)  # as shares of that side: far misses are pulled in f
 _STEPS = 5
 _ALIGNED = 0.6  # under this correlation, the verifier's pose is the better guess
 _SAME = 0.9  # a correlation above this raises the score, and one below lowers it
+_SLACK = 12  # beside an exact copy, as on a screen, a find may differ only this many times as much
 
 
 def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search) -> Rows:
     height, width = frame.shape[:2]
     octaves = Octaves(frame, search.color, (0, 0, width, height))
     examples = bank.example_of(rows[:, row.QUERY], rows[:, row.EXAMPLE])
-    found, logits = rows[:, row.POSE].copy(), rows[:, row.LOGIT].copy()
+    found, mismatch = rows[:, row.POSE].copy(), np.empty(len(rows), np.float32)
     for n, example in enumerate(examples):
         picture = Image.fromarray(bank.pictures[example])
         pose, correlation = align(picture, bank.traits["fill"][example] ** 2, octaves, found[n])
         if correlation > _ALIGNED and poses.overlap(pose, found[n]) > 0.4:
             found[n] = pose
-        evidence = np.log((1.002 - _SAME) / (1.002 - correlation))
-        logits[n] = CEILING * np.tanh((0.5 * logits[n] + 2 * evidence) / CEILING)
+        mismatch[n] = 1.002 - correlation
+    allowed = np.full(len(bank.traits), 1.002 - _SAME, np.float32)
+    np.minimum.at(allowed, examples, _SLACK * mismatch)
+    evidence = np.log(allowed[examples] / mismatch)
+    logits = CEILING * np.tanh((0.5 * rows[:, row.LOGIT] + 2 * evidence) / CEILING)
     found[:, 4] = poses.wrapped(found[:, 4])
     region = region_of(search.roi, width, height)
     boxes = poses.upright_boxes(found).clip(region[:2] * 2, region[2:] * 2)
