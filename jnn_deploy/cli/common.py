@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -119,9 +119,7 @@ class Threshold(click.ParamType):
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str | None, float]:
         name, equals, number = str(value).rpartition("=")
-        return name if equals else None, FRACTION.convert(
-            click.FLOAT.convert(number, param, ctx), param, ctx
-        )
+        return name if equals else None, cast(float, FRACTION(number, param, ctx))
 
 
 def _model_path(ctx: click.Context, param: click.Parameter, value: Any) -> Any:

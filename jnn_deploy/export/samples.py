@@ -77,9 +77,8 @@ def _finder_feeds(engine: Engine, role: str, frame: Image.Image, query: Image.Im
     small = ImageOps.contain(frame, (640, 640)) if max(frame.size) > 640 else frame
     finder = CpuFinder(watched, engine.timed, bank, Search(color="rgb"), np.ones(1, "f4"), 0.5)
     finder.search(np.asarray(small))
-    finder.revisit(
-        [np.asarray(small)], [np.array([[*small.size, *small.size, 0, 0, 0]], np.float32) / 2]
-    )
+    middle = np.array([[small.width / 2, small.height / 2] * 2 + [0, 0, 0]], np.float32)
+    finder.revisit([np.asarray(small)], [middle])
     return seen
 
 

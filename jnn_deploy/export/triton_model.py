@@ -63,11 +63,13 @@ def _tensors(found: Detections) -> list[Any]:
 
 
 def _check_numpy() -> None:
-    """A back end that was built for NumPy 1 gives empty tensors under NumPy 2, and no error."""
+    """A back end that was built for NumPy 1 garbles tensors under NumPy 2, and gives no error.
+
+    A tensor that was made from an array gives that same array back, so the test goes by DLPack.
+    """
     sent = np.arange(6, dtype=np.float32).reshape(2, 3)
     try:
-        sound = np.array_equal(np.from_dlpack(triton.Tensor("probe", sent)), sent)
-        sound &= np.array_equal(triton.Tensor("probe", sent).as_numpy(), sent)
+        sound = np.array_equal(triton.Tensor.from_dlpack("probe", sent).as_numpy(), sent)
     except (RuntimeError, BufferError, ValueError, TypeError):
         sound = False
     if not sound:

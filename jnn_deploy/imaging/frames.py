@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jnn_deploy.errors import JnnError
+from jnn_deploy.errors import JnnError, require
 from jnn_deploy.imaging import colour
 from jnn_deploy.imaging.images import Color, Pixels, check_size, to_pixels
 
@@ -209,9 +209,8 @@ def _describe(array: Any, stream: int | None) -> _Array:
     if stream is None:
         raise JnnError("the frame is on a GPU and the engine on the CPU", "use device='cuda'")
     if hasattr(array, "__dlpack__"):  # its producer makes our stream wait for it
-        from cuda.core.utils import StridedMemoryView
-
-        view = StridedMemoryView.from_dlpack(array, stream_ptr=stream)
+        utils = require("cuda.core.utils", "cu13", "A frame given through DLPack")
+        view = utils.StridedMemoryView.from_dlpack(array, stream_ptr=stream)
         dtype, found = view.dtype, _Array(view.ptr, view.shape, view.strides, None, view)
     else:
         about = array.__cuda_array_interface__

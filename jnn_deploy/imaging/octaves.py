@@ -43,7 +43,7 @@ class Octaves:
         step = max(window[2] / size[0], window[3] / size[1])
         octave = math.floor(math.log2(max(1, step * SHARPNESS)))
         octave = min(octave, octave_count(*self.size) - 1)
-        window = window / np.array([2**octave] * 4 + [1], np.float32)
+        window = np.divide(window, np.array([2**octave] * 4 + [1], np.float32))
         reach = poses.upright_boxes(window)
         left, top = np.floor(reach[:2] - 1).astype(int).tolist()
         right, bottom = np.ceil(reach[2:] + 1).astype(int).tolist()

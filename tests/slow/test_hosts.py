@@ -120,19 +120,17 @@ def triton(repository, numpy):
     )
     for program in (stub, folder / "bin/tritonserver"):
         Path(program).chmod(0o755)
-    # The back end ignores PYTHONPATH, so it gets a home whose site-packages lead to ours.
+    # The back end ignores PYTHONPATH, and takes the environment of the first python3 on PATH.
     python = home / f"python-{numpy}"
     if not python.exists():
-        (site := python / "lib" / f"python{version}" / "site-packages").mkdir(parents=True)
-        for entry in Path(sysconfig.get_path("stdlib")).iterdir():
-            if entry.name != "site-packages":
-                (site.parent / entry.name).symlink_to(entry)
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", python], check=True)
+        site = python / "lib" / f"python{version}" / "site-packages"
         subprocess.run([*pip, site, f"numpy=={numpy}.*"], check=True)
         (site / "ours.pth").write_text(f"{sysconfig.get_path('purelib')}\n{ROOT}\n")
     libraries = [sysconfig.get_config_var("LIBDIR"), folder / "lib", home / "nvidia_pytriton.libs"]
     variables = {
         **os.environ,
-        "PYTHONHOME": str(python),
+        "PATH": f"{python / 'bin'}:{os.defpath}",
         "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
     }
     port = clips.free_port()
@@ -185,6 +183,7 @@ def test_triton(work, check):
         ]
         with pytest.raises(api.InferenceServerException, match="no query named"):
             ask(frame=scenes()[1], query=[b"other"])
+        client.close()
     with triton(work / "models", 2) as (process, _):
         assert process.poll() is not None
         assert "numpy<2" in (work / "triton.log").read_text()

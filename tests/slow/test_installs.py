@@ -128,3 +128,12 @@ def test_each_extra(folder, wheel, extra):
     )
     found = env.run("jnn-detect", "--query", SAMPLES / "box.png", SAMPLES / "scene.png")
     assert re.search(r"box [01]\.\d\d at 1", found)
+
+
+@pytest.mark.parametrize("extra", ["cu12", "cu13"])
+def test_the_lowest_cuda_packages_work_together(folder, wheel, extra):
+    line = re.search(rf"^{extra} = .*", (ROOT / "pyproject.toml").read_text(), re.M)[0]
+    floors = [f"{name}=={v}" for name, v in re.findall(r'"(cuda-\w+)>=([\d.]+)', line)]
+    assert len(floors) == 2
+    code = f"from cuda.core.utils import StridedMemoryView; {EXTRAS[extra]}"
+    Environment(folder, f"{wheel}[{extra}]", *floors).run("python", "-c", code)

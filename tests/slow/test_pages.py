@@ -143,6 +143,7 @@ def test_the_servers_page(work):
         page.evaluate("document.getElementById('status').textContent = ''")
         page.set_input_files("#open", "clip.mp4")
         page.wait_for_selector("text=Searched in")
+        page.screenshot(path=SHOTS / "server-video.png")
         assert page.inner_text("#queries").split()[:2] == ["<b>plate", "5"]
         assert all(url.startswith((address, "blob:", "data:")) for url in asked)
     assert (Query.load("q.jnnq").name, Query.load("q.jnnq").conf) == ("<b>plate", 0.6)

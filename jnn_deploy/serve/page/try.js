@@ -180,7 +180,8 @@ document.ondrop = (event) => {
   if (file) (event.target.closest("aside") ? chooseExample : openScene)(file);
 };
 video.muted = true;
-video.onloadeddata = video.onseeked = video.onplay = video.onpause = showVideo;
+video.onloadeddata = () => (video.currentTime = 0); // only after a seek can its frame be drawn
+video.onseeked = video.onplay = video.onpause = showVideo;
 video.onerror = () => tell("This browser cannot play that video.", true);
 byId("play").onclick = () => (video.paused ? video.play() : video.pause());
 byId("seek").oninput = (event) => (video.currentTime = event.target.value);
