@@ -69,7 +69,8 @@ def _check_numpy() -> None:
     """
     sent = np.arange(6, dtype=np.float32).reshape(2, 3)
     try:
-        sound = np.array_equal(triton.Tensor.from_dlpack("probe", sent).as_numpy(), sent)
+        capsule = triton.Tensor("probe", sent).to_dlpack()
+        sound = np.array_equal(triton.Tensor.from_dlpack("probe", capsule).as_numpy(), sent)
     except (RuntimeError, BufferError, ValueError, TypeError):
         sound = False
     if not sound:
