@@ -69,6 +69,17 @@ def test_the_standalone_finder_in_plain_runtimes(work, finder):
         assert_outputs(compiled(frame).to_tuple(), wanted)
 
 
+@pytest.mark.parametrize("family", ["shipped", "darknet"])
+def test_a_standalone_graph_of_one_query_that_finds_nothing(work, case, family):
+    model = family if family == "shipped" else cases.manifest(case(family))
+    flags = "--standalone --query=queries/38.png --frame-size=96x64 --conf=0.9999 --out=."
+    succeeds("export", model, *flags.split())
+    session = import_onnxruntime().InferenceSession(
+        "det.standalone.onnx", providers=["CPUExecutionProvider"]
+    )
+    assert session.run(["count"], {"frame": np.zeros((64, 96, 3), np.uint8)}) == [0]
+
+
 @pytest.mark.parametrize("family", ["darknet", "correlation"])
 def test_the_standalone_graph_of_other_detectors(work, case, family):
     bundle, frame = cases.manifest(case(family)), scenes()[2]

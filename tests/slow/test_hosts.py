@@ -26,6 +26,7 @@ from jnn_deploy import Detector, Query
 from tests.finder.test_deploying import scenes
 from tests.support import clips
 from tests.support.commands import ROOT, succeeds
+from tests.support.figures import record
 from tests.support.marks import Scene, mark
 from tests.support.running import server
 
@@ -260,7 +261,7 @@ def test_the_servers_rate_and_overload(work):
                 }
         rate, delays, memory, done = 32 / seconds["server"], [], [], threading.Event()
         share = seconds["loop"] / seconds["server"]
-        print(f"the server's rate: {rate:.2f} a second, {share:.2f} of a plain loop's")
+        record("server", requests_a_second=rate, share_of_a_plain_loop=share)
 
         def meanwhile():
             picture = (work / "queries/38.png").read_bytes()
@@ -282,8 +283,13 @@ def test_the_servers_rate_and_overload(work):
             statuses = [reply.result() for reply in replies]
             done.set(), watcher.result()
     third = len(memory) // 3
-    print(f"overload: {statuses.count(200)} answered, {statuses.count(503)} refused")
-    print(f"/health at worst {1000 * max(delays):.0f} ms")
-    print(f"MB: {max(memory[:third]):.0f}, then {max(memory[-third:]):.0f}")
+    record(
+        "overload",
+        answered=statuses.count(200),
+        refused=statuses.count(503),
+        worst_health_ms=1000 * max(delays),
+        early_mb=max(memory[:third]),
+        late_mb=max(memory[-third:]),
+    )
     assert set(statuses) == {200, 503}
     assert max(memory[-third:]) < 1.15 * max(memory[:third])

@@ -10,6 +10,7 @@ import pytest
 from jnn_deploy import Query
 from tests.support import clips
 from tests.support.commands import ROOT, python, succeeds
+from tests.support.figures import record
 from tests.support.marks import Scene
 from tests.support.results import box, line, write
 from tests.support.running import browser_page, server
@@ -111,7 +112,7 @@ main(["r.jsonl", "--out", "out"], standalone_mode=False)
 print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     seconds, kilobytes = map(float, python(code).split()[-2:])
-    print(f"900,000 lines: {seconds:.1f} s, {kilobytes / 1000:.0f} MB")
+    record("a report of 900,000 lines", seconds=seconds, mb=kilobytes / 1000)
     assert "sponsor 0,5144.000,1286,128600" in (work / "out/totals.csv").read_text()
     assert kilobytes < 500_000
 

@@ -111,6 +111,8 @@ class Value:
 class Builder:
     def __init__(self, bundle: Bundle, precision: str) -> None:
         self._bundle, self._precision = bundle, precision
+        # FP16 is for GPUs, and TensorRT-RTX takes no shape that depends on the data.
+        self.fixed = precision == "fp16"
         self.nodes: list[NodeProto] = []
         self.weights: dict[str, TensorProto] = {}
 
@@ -140,16 +142,29 @@ class Builder:
         self.nodes[-1].output.append(f"{best.name}_at")
         return best, Value(self, f"{best.name}_at", np.int64)
 
-    def best_rows(self, table: Value, width: int, column: int, least: float, most: int) -> Value:
-        """Up to `most` rows with that column over `least`, best first; or else one, whatever it is.
+    def best_rows(
+        self,
+        table: Value,
+        width: int,
+        column: int,
+        least: float,
+        most: int,
+        mask: Value | None = None,
+    ) -> Value:
+        """Up to `most` rows with that column over `least`, and in `mask`, best first.
 
-        No tensor is ever empty, which not every runtime could bear.
+        Rows with -1e4 there follow: all the rest if shapes are fixed, and else one if there is no
+        other, since not every runtime could bear an empty tensor.
         """
-        filler = np.ones((most, width))
-        filler[:, column] = -1e4
-        table = self.concat([table, filler])
-        scores, order = self.top(table.take(column, 1), most)
-        return table.take(order.take(((scores > least) | (np.arange(most) == 0)).places()))
+        scores = table.take(column, 1)
+        wanted = scores > least if mask is None else (scores > least) & mask
+        scores, order = self.top(self.concat([wanted.where(scores, -1e4), [-1e4] * most]), most)
+        if not self.fixed:
+            real = ((scores > -1e3) | (np.arange(most) == 0)).places()
+            scores, order = scores.take(real), order.take(real)
+        filler = np.full((most, width), 0.5)  # a size above 0, and as an index the first
+        rows = self.concat([table, filler]).take(order)
+        return self.value(np.arange(width) == column, np.bool_).where(scores.axis(1), rows)
 
     def survivors(self, scores: Value, beats: Value) -> Value:
         """Greedy suppression of sorted rows, as a mask. `beats` is a table: [better, worse]."""

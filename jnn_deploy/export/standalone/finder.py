@@ -13,6 +13,7 @@ from jnn_deploy.imaging.octaves import SHARPNESS, octave_count
 from jnn_deploy.imaging.views import region_of
 
 MOST_PEAKS, MOST_THINGS = 3072, 2048
+FIXED_PEAKS, FIXED_CROPS = 1024, 256  # where shapes are fixed, every frame pays for these
 _LOGIT, _AROUND = places.LOGIT, np.array([-1, 0, 1])
 
 
@@ -39,9 +40,8 @@ class FinderGraph:
         """Rows of x1, y1, x2, y2, logit, query and a pose, best first; and which to keep."""
         new, spec = self._new, self._spec
         peaks = new.concat([spots for sheet in self._sheets for spots in self._scout(sheet)])
-        spots = self._merged(
-            new.best_rows(peaks, 7, _LOGIT, spec.floor, MOST_PEAKS), places.SAME_PLACE
-        )
+        most, crops = (FIXED_PEAKS, FIXED_CROPS) if new.fixed else (MOST_PEAKS, MOST_THINGS)
+        spots = self._merged(peaks, spec.floor, most, places.SAME_PLACE)
         logit, example = spots.columns(7)[5:]
         rank = logit.ranks()
         own_rank = (
@@ -50,16 +50,13 @@ class FinderGraph:
             .reduce("Sum", 0)
         )
         wanted = (logit > spec.sure) | (own_rank < spec.own_places) | (rank < spec.least_places)
-        answers = self._verify(spots.take(wanted.places()))  # [spots, rivals, 7]
+        answers = self._verify(new.best_rows(spots, 7, _LOGIT, spec.floor, crops, wanted))
         best = new.top(answers.take(_LOGIT, 2), 1)[1].equals(np.arange(self._rivals))
         first = (answers * best.to(np.float32).axis(2)).reduce("Sum", 1)
-        again = new.best_rows(first, 7, _LOGIT, spec.second_look, MOST_THINGS)
-        again = self._merged(again, places.SAME_THING)
-        final = self._verify(again)
-        unwanted = ~(again.take(_LOGIT, 1) > spec.second_look)
-        final = final - unwanted.to(np.float32).axis(1, 2) * (1e4 * (np.arange(7) == _LOGIT))
+        final = self._verify(self._merged(first, spec.second_look, crops, places.SAME_THING))
+        things = min(MOST_THINGS, crops * self._rivals)
         return self._judged(
-            new.best_rows(final.reshape(-1, 7), 7, _LOGIT, verdicts.LEAST_LOGIT, MOST_THINGS)
+            new.best_rows(final.reshape(-1, 7), 7, _LOGIT, verdicts.LEAST_LOGIT, things)
         )
 
     @property
@@ -106,7 +103,11 @@ class FinderGraph:
         least = nearby.reshape(*by_size).op("Max", own.reduce("Max", 1, keep=True))
         ground = _ground(sheet, stride)
         least = least.op("Max", np.where(ground[:, 2] > 0, spec.floor, 1e4))
-        at = new.concat([new.value([0], np.int64), (own >= least).reshape(-1).places()])
+        scores = (own >= least).where(own, -1e4).reshape(-1)
+        if new.fixed:
+            at = new.top(scores, min(FIXED_PEAKS, len(table) * height * width))[1]
+        else:  # the first cell is there only so that no tensor is empty
+            at = new.concat([new.value([0], np.int64), (scores > -1e3).places()])
 
         kind, cell = at / (height * width), at.op("Mod", height * width)
         rows = ((cell / width).axis(1) + _AROUND).clip(0, height - 1)
@@ -125,9 +126,7 @@ class FinderGraph:
         facts = new.value(np.column_stack([table["window"], table["turn"], table["example"]])).take(
             kind
         )
-        real = (
-            logit.reshape(-1).ranks().axis(1) > 0
-        )  # the first is there only so that none is empty
+        real = scores.take(at).axis(1) > -1e3
         for box in np.reshape(self._job.search.ignore, (-1, 2, 2)) - self._region[:2]:
             real = real & (
                 ((centre >= box[0]) & (centre < box[1])).to(np.float32).reduce("Min", 1, True) < 1
@@ -137,10 +136,12 @@ class FinderGraph:
             [centre, size, facts.part(1, 2, 3), real.where(logit, -1e4), facts.part(1, 3)], 1
         )
 
-    def _merged(self, spots: Value, overlap: float) -> Value:
+    def _merged(self, spots: Value, least: float, most: int, overlap: float) -> Value:
+        spots = self._new.best_rows(spots, 7, _LOGIT, least, most)
         shared, _, union, cosine = _pairwise(spots)
         same = (shared > union * overlap) & (cosine > places.SAME_ANGLE)
-        return spots.take(self._new.survivors(spots.take(_LOGIT, 1), same).places())
+        kept = self._new.survivors(spots.take(_LOGIT, 1), same)
+        return self._new.best_rows(spots, 7, _LOGIT, least, most, kept)
 
     def _crops(self, spots: Value) -> Value:
         new, side = self._new, self._spec.crop
@@ -171,7 +172,7 @@ class FinderGraph:
         """[spots, rivals, 7]: a corrected spot for each pair. One that does not fit scores -1e4."""
         new, traits = self._new, self._bank.traits
         seen = new.call("crop", {"crops": self._crops(spots), **self._known})
-        x, y, w, h, angle, _, proposer = (column.axis(1) for column in spots.columns(7))
+        x, y, w, h, angle, prior, proposer = (column.axis(1) for column in spots.columns(7))
         shape = (w / h).op("Log") - np.log(traits["fill"][:, 0] / traits["fill"][:, 1])
         fits = (abs(shape) < verdicts.SHAPE_SLACK) & (
             abs(_wrapped(angle)) < traits["reach"] + verdicts.ANGLE_SLACK
@@ -191,7 +192,7 @@ class FinderGraph:
         )
         cos, sin = angle.op("Cos"), angle.op("Sin")
         centre = x + dx * w * cos + dy * h * sin, y - dx * w * sin + dy * h * cos
-        logit = (rank > -1e3).where(answers.take(0, 2), -1e4)
+        logit = ((rank > -1e3) & (prior > -1e3)).where(answers.take(0, 2), -1e4)
         return new.stack(
             [
                 *centre,
