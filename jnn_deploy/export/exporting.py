@@ -166,12 +166,14 @@ def _add_variant(
 ) -> None:
     """The query graph stays FP32: it runs once a query, and every frame reuses its output."""
     manifest = staged.manifest
-    convert, why = (
-        (fp16.to_fp16, "overflow") if precision == "fp16" else (int8.to_int8, "lose much")
-    )
+    why = "overflow" if precision == "fp16" else "lose much"
     for role in manifest.heavy_roles:
         source = graph.load(staged.graph_file(role))
-        variant, spared = convert(source, samples.feeds(reference, role, pairs))
+        feeds = samples.feeds(reference, role, pairs)
+        if precision == "fp16":
+            variant, spared = fp16.to_fp16(source, feeds)
+        else:
+            variant, spared = int8.to_int8(source, feeds, stems=manifest.finder is not None)
         key = f"{role}.{precision}"
         name = _add_file(staged, _tail(key, ".onnx"), variant.SerializeToString())
         manifest.graphs[key] = replace(manifest.graphs[role], file=name)

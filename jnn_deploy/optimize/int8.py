@@ -45,10 +45,15 @@ class _Record:
         return float(scales[np.argmin(errors)]), float(snr)
 
 
-def to_int8(model: ModelProto, samples: Iterable[Feeds]) -> tuple[ModelProto, list[str]]:
-    """The variant, and the layers that proved too sensitive. Head and narrow layers stay float."""
+def to_int8(
+    model: ModelProto, samples: Iterable[Feeds], stems: bool = False
+) -> tuple[ModelProto, list[str]]:
+    """The variant, and the layers that proved too sensitive. Head and narrow layers stay float.
+
+    With `stems`, a large kernel makes up for few channels: a light network spends its time there.
+    """
     new, head = Rewrite(model, "int8"), last_products(model)
-    layers = [n for n in model.graph.node if _is_wide(n, new) and n.output[0] not in head]
+    layers = [n for n in model.graph.node if _is_wide(n, new, stems) and n.output[0] not in head]
     records, rng = defaultdict[str, _Record](_Record), np.random.default_rng(0)
     watched = sorted({name for node in layers for name in (node.input[0], node.output[0])})
     for seen in observe(model, samples, watched):
@@ -110,12 +115,12 @@ def with_rounded_outputs(model: ModelProto) -> ModelProto:
     return new.finish()
 
 
-def _is_wide(node: NodeProto, new: Rewrite) -> bool:
+def _is_wide(node: NodeProto, new: Rewrite, stems: bool) -> bool:
     linear = node.op_type == "Gemm" and attributes(node).get("transB")
     if not (linear or node.op_type == "Conv") or node.input[1] not in new.weights:
         return False
-    outputs, inputs, *_ = new.weights[node.input[1]].dims
-    return bool(outputs * inputs >= _LEAST_CHANNEL_PAIRS)
+    shape = new.weights[node.input[1]].dims
+    return bool(np.prod(shape if stems else shape[:2]) >= _LEAST_CHANNEL_PAIRS)
 
 
 def _round_trip(new: Rewrite, name: str, scale: float, zero: Any, output: str = "") -> str:
