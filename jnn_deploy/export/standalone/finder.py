@@ -64,8 +64,10 @@ class FinderGraph:
         return min(self._spec.rivals, len(self._bank.traits))
 
     def _scout(self, sheet: Sheet) -> list[Value]:
-        layers = [self._panel(panel, sheet) for panel in sheet.panels]
-        pixels = sum(layers[1:], layers[0]) + GROUND
+        first, *others = sheet.panels
+        pixels = _padded(self._panel(first), first, sheet, GROUND)
+        for panel in others:
+            pixels = pixels + _padded(self._panel(panel) - GROUND, panel, sheet, 0)
         cells = self._new.call("frame", {"frames": pixels.axis(0)})
         return [
             self._peaks(cells[f"cells{head}"], templates, sheet, self._spec.strides[head])
@@ -73,7 +75,7 @@ class FinderGraph:
             for templates in self._bank.templates[head]
         ]
 
-    def _panel(self, panel: Panel, sheet: Sheet) -> Value:
+    def _panel(self, panel: Panel) -> Value:
         image, (left, top, right, bottom) = self._octaves[panel.octave], panel.box
         for axis, start, count in ((1, panel.left, right - left), (0, panel.top, bottom - top)):
             length, reach = self._sizes[panel.octave][1 - axis], max(1.0, panel.step)
@@ -85,9 +87,7 @@ class FinderGraph:
             taps = first[:, None] + np.arange(2 * math.ceil(reach))
             weights = np.maximum(reach - np.abs(taps - centres[:, None]), 0) * (taps < length)
             image = resampled(image, axis, first, weights / weights.sum(1, keepdims=True), length)
-        return (image - GROUND).shaped(
-            "Pad", [top, left, 0, sheet.size[1] - bottom, sheet.size[0] - right, 0]
-        )
+        return image
 
     def _peaks(self, cells: Value, templates: Templates, sheet: Sheet, stride: int) -> Value:
         new, spec, table = self._new, self._spec, templates.table
@@ -236,6 +236,12 @@ class FinderGraph:
             return rows, logit > -1e3
         shared, _, union, _ = _pairwise(rows.part(1, 6))
         return rows, new.survivors(logit, shared >= union * job.iou) & (logit > -1e3)
+
+
+def _padded(image: Value, panel: Panel, sheet: Sheet, fill: int) -> Value:
+    left, top, right, bottom = panel.box
+    bars = [top, left, 0, sheet.size[1] - bottom, sheet.size[0] - right, 0]
+    return image.op("Pad", image.builder.value(bars, np.int64), fill)
 
 
 def _ground(sheet: Sheet, stride: int) -> np.ndarray:

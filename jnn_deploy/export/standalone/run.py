@@ -68,7 +68,8 @@ def _graph(
     binding, job = detector._job(queries, search)
     new, (left, top, right, bottom) = Builder(bundle, precision), region_of(search.roi, *size)
     frame = Value(new, "frame", np.uint8).to(np.float32)
-    rgb = frame.part(0, top, bottom).part(1, left, right).take([2, 1, 0], 2)
+    bgr = frame.part(0, top, bottom).part(1, left, right)
+    rgb = bgr @ np.eye(3)[::-1]  # a Gather of single values takes several times as long
     if binding.bound.bank:
         rows, kept = FinderGraph(new, rgb, size, binding.bound.bank, job).rows()
     else:
