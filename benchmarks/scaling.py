@@ -1,11 +1,13 @@
-"""The finder's speed in FP32: beside the correlation model, as its job grows, and at the start.
+"""The finder's speed: beside the correlation model, as its job grows, by precision, at the start.
 
-The frame is a photo of DATA/signs, scaled. The queries are that set's, and then logos.
+The frame is a photo of DATA/signs, scaled. The queries are that set's, and then logos. INT8 is
+calibrated on DATA/photos.
 """
 
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -18,6 +20,8 @@ from jnn_deploy import Detector, Query
 from jnn_deploy.bench import workload
 from jnn_deploy.bench.timing import Call, take_turns
 from jnn_deploy.cli.common import Command
+from jnn_deploy.engines.openvino import precisions
+from jnn_deploy.export.exporting import Export, export
 
 
 def command(name: str, *args: Any) -> str:
@@ -43,9 +47,18 @@ def first_result_seconds() -> float:
     return sorted(seconds[1:])[1]
 
 
+def reduced(calibration: Path) -> dict[str, Detector]:
+    """The finder in INT8, and in BF16 on a CPU that has it."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = Export(Path(folder), precision="int8", calibration=calibration, trt=False)
+        path = export(None, job).path
+        wanted = [name for name in ("int8", "bf16") if name in precisions()]
+        return {name: Detector(path, precision=name, device="cpu") for name in wanted}
+
+
 @click.command(cls=Command, help=__doc__)
 @sets.data_argument
-@click.option("--runs", default=5, help="Timed calls of each contender.")
+@click.option("--runs", default=7, help="Timed calls of each contender.")
 @setting.out_option
 def main(data: Path, runs: int, out: Path) -> None:
     signs = sets.trial(data, "signs")
@@ -73,14 +86,20 @@ def main(data: Path, runs: int, out: Path) -> None:
             "correlation, 640x360": partial(call, earlier, sd, one, None),
             "correlation, 1080p, tile=320": partial(call, earlier, hd, one, 320),
         }
-        times, engine = take_turns(calls, runs, warmup=0), str(finder.engine)
+        engines = {"fp32": {"engine": str(finder.engine)}}
+        for name, other in reduced(data / "photos").items():
+            engines[name] = {"engine": str(other.engine)}
+            calls[f"{name}, 1080p, 1 query"] = partial(call, other, hd, one, None)
+            calls[f"{name}, 1080p, 16 queries"] = partial(call, other, hd, queries[:16], None)
+        times = take_turns(calls, runs, warmup=1)
     base = times["1080p, 1 query"].p50
     rows = {
         n: {"p50 ms": round(t.p50, 1), "x first": round(t.p50 / base, 2)} for n, t in times.items()
     }
     memory = {size: {"peak MB": peak_memory_mb(photo, size)} for size in ("1920x1080", "7680x4320")}
-    start = {"jnn-detect": {"seconds": round(first_result_seconds(), 2), "engine": engine}}
-    setting.report(out / "scaling.json", {"a call": rows, "memory": memory, "first result": start})
+    start = {"jnn-detect": {"seconds": round(first_result_seconds(), 2)}}
+    tables = {"a call": rows, "memory": memory, "first result": start, "precision": engines}
+    setting.report(out / "scaling.json", tables)
 
 
 if __name__ == "__main__":

@@ -142,3 +142,7 @@ def test_int8_of_the_shipped_model_finds_the_same_box_on_both_cpu_engines(tmp_pa
             )
     assert detector.manifest.precision == "int8"
     assert min(plain.iou(boxes[0], box) for box in boxes[1:]) > 0.8
+    scout = graph.load(bundle.graph_file("frame", "int8")).graph
+    makers = {node.output[0]: node.op_type for node in scout.node}
+    stem = next(node for node in scout.node if node.op_type == "Conv")
+    assert [makers[name] for name in stem.input[:2]] == ["DequantizeLinear"] * 2
