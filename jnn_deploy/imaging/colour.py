@@ -27,11 +27,11 @@ def yuv_terms(matrix: str, full_range: bool) -> tuple[float, ...]:
     return black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
 
 
-def yuv_to_bgr(planes: NDArray[np.uint8], matrix: str, full_range: bool) -> NDArray[np.uint8]:
+def yuv_to_bgr(planes: list[Image.Image], matrix: str, full_range: bool) -> NDArray[np.uint8]:
     black, luma, red_v, green_u, green_v, blue_u = yuv_terms(matrix, full_range)
     gains = [(blue_u, 0), (green_u, green_v), (0, red_v)]
     terms = [x for u, v in gains for x in (luma, u, v, -luma * black - 128 * (u + v))]
-    return np.asarray(Image.fromarray(planes).convert("RGB", tuple(terms)))
+    return np.asarray(Image.merge("RGB", planes).convert("RGB", tuple(terms)))
 
 
 def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.imaging import colour
@@ -53,12 +54,14 @@ class Frame:
         large = 8 * (right - left) * (bottom - top) > self.shape[0] * self.shape[1]
         if large or not self._is_plain_yuv():
             return self.bgr[top:bottom, left:right]
-        rows, columns = np.arange(top, bottom) // 2, np.arange(left, right) // 2
-        chroma = [self._plane(n)[rows[0] : rows[-1] + 1, columns][rows - rows[0]] for n in (1, 2)]
-        planes, picture = (
-            np.dstack([self._plane(0)[top:bottom, left:right], *chroma]),
-            self._picture,
-        )
+        planes, picture = [Image.fromarray(self._plane(0)[top:bottom, left:right])], self._picture
+        x, y, (width, height) = left % 2, top % 2, planes[0].size
+        for number in (1, 2):
+            half = self._plane(number)[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2]
+            doubled = Image.fromarray(half).resize(
+                (2 * half.shape[1], 2 * len(half)), Image.Resampling.NEAREST
+            )
+            planes.append(doubled.crop((x, y, x + width, y + height)))
         full = picture.color_range == _FULL_RANGE or picture.format.name == "yuvj420p"
         return colour.yuv_to_bgr(planes, _MATRICES[picture.colorspace], full)
 

@@ -51,7 +51,9 @@ class CpuFinder:
         owner = np.repeat(np.arange(len(frames)), [len(each) for each in spots])
         every = np.concatenate([places.no_spots(), *spots])
         every[:, :2] -= np.reshape(regions, (-1, 4))[owner, :2]
-        seen, spot = self._verify([octaves[n] for n in owner], every)
+        cropped, expected = places.shared_crops(every, owner, len(self.bank.traits))
+        owner = owner[cropped]
+        seen, spot = self._verify([octaves[n] for n in owner], every[cropped], expected)
         return [self._judged(seen[owner[spot] == n], region) for n, region in enumerate(regions)]
 
     def _judged(self, spots: Spots, region: Rect) -> Rows:
@@ -74,7 +76,9 @@ class CpuFinder:
                     found.append(places.ranked(peaks)[: places.MAX_PEAKS])
         return places.ranked(np.concatenate(found))[: places.MAX_PEAKS]
 
-    def _verify(self, sources: Sequence[Octaves], spots: Spots) -> tuple[Spots, np.ndarray]:
+    def _verify(
+        self, sources: Sequence[Octaves], spots: Spots, expected: np.ndarray | None = None
+    ) -> tuple[Spots, np.ndarray]:
         """A corrected spot for each pair that was compared, and the spot that it came from."""
         bank, spec = self.bank, self.bank.spec
         widening = np.array([1, 1, spec.crop / spec.window, spec.crop / spec.window, 1], np.float32)
@@ -90,6 +94,9 @@ class CpuFinder:
                 seen = self.run("crop", {"crops": np.stack(crops), **bank.tensors})
             with self.timed("comparisons"):
                 spot, example = verdicts.candidates(part, seen["likeness"], bank)
+                if expected is not None:
+                    own, exclusive = expected[start : start + CROPS_A_RUN], self.options.exclusive
+                    spot, example = verdicts.for_following((spot, example), own, bank, exclusive)
                 pairs = {"pair_crops": spot.astype("i4"), "pair_examples": example.astype("i4")}
                 answers = self.run("compare", {**seen, **bank.tensors, **pairs})["answers"]
                 results.append(verdicts.corrected(part[spot], answers, example))

@@ -19,6 +19,7 @@ MAX_PEAKS = 16_384  # the best of a frame, which go on to be merged
 MAX_PLACES = 4096
 SAME_PLACE = 0.5  # windows that overlap this much, at about one angle, are one place
 SAME_THING = 0.6  # the same, once the verifier has corrected them
+SAME_CROP = 0.8  # followed things whose windows overlap this much share a crop
 SAME_ANGLE = 0.7  # a cosine
 _AROUND = np.array([-1, 0, 1])
 
@@ -79,6 +80,22 @@ def merged(spots: Spots, overlap: float = SAME_PLACE) -> Spots:
         return (poses.overlap(a, b) > overlap) & (np.cos(a[..., 4] - b[..., 4]) > SAME_ANGLE)
 
     return spots[greedy(np.arange(len(spots)), same)]
+
+
+def shared_crops(spots: Spots, frames: Indices, examples: int) -> tuple[Indices, NDArray[np.bool_]]:
+    """The followed spots that get a crop, and for each the examples that are expected in it."""
+
+    def same(some: Indices, others: Indices) -> NDArray[np.bool_]:
+        a, b = spots[some, None, WINDOW], spots[others, WINDOW]
+        alike = (poses.overlap(a, b) > SAME_CROP) & (np.cos(a[..., 4] - b[..., 4]) > 0.99)
+        return (alike & (frames[some, None] == frames[others])) | (some[:, None] == others)
+
+    every = np.arange(len(spots))
+    cropped = greedy(every, same)
+    crop, spot = np.nonzero(same(cropped, every))
+    expected = np.zeros((len(cropped), examples), bool)
+    expected[crop, spots[spot, EXAMPLE].astype(int)] = True
+    return cropped, expected
 
 
 def worth_a_look(places: Spots, spec: FinderSpec) -> Spots:

@@ -32,6 +32,18 @@ def candidates(spots: Spots, likeness: Floats, bank: Bank) -> tuple[Indices, Ind
     return spot, best[spot, slot]
 
 
+def for_following(
+    pairs: tuple[Indices, Indices], expected: NDArray[np.bool_], bank: Bank, exclusive: bool
+) -> tuple[Indices, Indices]:
+    """Every expected example, and those of `pairs` that can change a followed query's score."""
+    query, wanted = bank.traits["query"], np.zeros_like(expected)
+    wanted[pairs] = True
+    if not exclusive:
+        wanted &= expected @ (query[:, None] == query)
+    spot, example = np.nonzero(wanted | expected)
+    return spot, example
+
+
 def corrected(spots: Spots, answers: Floats, examples: Indices) -> Spots:
     """A row of each argument for each pair, to the spot where the verifier puts the thing."""
     windows = poses.moved(spots[:, places.WINDOW], answers[:, 1:].clip(-LARGEST_STEP, LARGEST_STEP))
