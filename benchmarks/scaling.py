@@ -98,7 +98,12 @@ def main(data: Path, runs: int, out: Path) -> None:
     }
     memory = {size: {"peak MB": peak_memory_mb(photo, size)} for size in ("1920x1080", "7680x4320")}
     start = {"jnn-detect": {"seconds": round(first_result_seconds(), 2)}}
-    tables = {"a call": rows, "memory": memory, "first result": start, "precision": engines}
+    tables: dict[str, setting.Rows] = {
+        "a call": rows,
+        "memory": memory,
+        "first result": start,
+        "precision": engines,
+    }
     setting.report(out / "scaling.json", tables)
 
 
