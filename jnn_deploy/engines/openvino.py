@@ -5,10 +5,11 @@ import tempfile
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO, Any
 
-from jnn_deploy._support import cache
+from jnn_deploy._support import cache, files
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
@@ -17,6 +18,15 @@ from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.rows import Floats
 
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
+
+
+def _nameless_copy(path: Path) -> IO[bytes]:
+    with path.open("rb") as source, files.writing(Path(tempfile.gettempdir())), ExitStack() as undo:
+        copy = undo.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        undo.pop_all()
+    return copy
 
 
 class OpenVino(CpuBackend):
@@ -38,10 +48,8 @@ class OpenVino(CpuBackend):
         # Compiling comes later, when the bundle may have been replaced: keep nameless copies.
         self._copies: dict[str, IO[bytes]] = {}
         for name in bundle.names(precision):
-            copy = self._copies[name] = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, copy.close)
-            with bundle.file(name).open("rb") as source:
-                shutil.copyfileobj(source, copy)
+            self._copies[name] = _nameless_copy(bundle.file(name))
+            weakref.finalize(self, self._copies[name].close)
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:

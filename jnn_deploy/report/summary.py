@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from jnn_deploy._support.files import PathLike
+from jnn_deploy._support.files import PathLike, writing
 from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.frames import GpuFrame
 from jnn_deploy.imaging.octaves import Octaves
@@ -21,7 +21,7 @@ from jnn_deploy.report.summary_files import ON_SCREEN, UNOBSERVED, Record, Span,
 from jnn_deploy.report.totals import Appearance, Rules, appearances, observed
 from jnn_deploy.video.paths import partial_name
 from jnn_deploy.video.shots import Ended, Result
-from jnn_deploy.video.sinks import Sink, writing
+from jnn_deploy.video.sinks import Sink
 
 _THUMBNAILS = 4
 _REWRITE_SECONDS = 60.0

@@ -3,15 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from PIL import Image
 
-from jnn_deploy._support import files
-from jnn_deploy._support.files import PathLike
+from jnn_deploy._support.files import PathLike, writing
 from jnn_deploy.errors import JnnError, first_line, printable, require
 from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.images import to_picture, to_pixels
@@ -57,16 +56,6 @@ class Sink:
         else:
             with suppress(JnnError, OSError):  # the first fault is the one to report
                 self.close(keep=False)
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise files.write_error(path, error) from error
 
 
 def drawn(result: Result) -> Image.Image:

@@ -12,11 +12,11 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image, ImageOps
 
-from jnn_deploy._support.files import PathLike, check_outputs
+from jnn_deploy._support.files import PathLike, check_outputs, writing
 from jnn_deploy.errors import JnnError
 from jnn_deploy.video.paths import Destination, Pattern, unused
 from jnn_deploy.video.shots import Ended, Result, Shot, Sound
-from jnn_deploy.video.sinks import Sink, drawn, writing
+from jnn_deploy.video.sinks import Sink, drawn
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv")
 _TICKS = 90_000

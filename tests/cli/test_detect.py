@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -189,6 +190,7 @@ def test_a_full_disk_keeps_the_file_that_was_to_be_replaced(work, case, output):
         command(case, "clip.mp4", *output, "--force"),
         capture_output=True,
         text=True,
+        env=os.environ | {"JNN_CACHE_DIR": str(work / "cache")},  # so that engines are raced
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
     )
     assert done.stderr.splitlines()[-1].startswith(f"Error: could not write {output[1]}"), (

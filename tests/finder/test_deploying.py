@@ -145,6 +145,5 @@ def test_adapting_to_a_users_queries_and_exporting_that(work):
         in succeeds("export", "run/best.pt", "--size", 128, "--no-trt").stderr
     )
     with Detector("det.json", "onnxruntime") as detector:
-        assert detector.detect(
-            scenes()[1], detector.encode("queries/word.png", rotation=30), 0.3
-        ).names == ["word"]
+        found = detector.detect(scenes()[1], detector.encode("queries/word.png", rotation=30), 0.5)
+    np.testing.assert_allclose(found.center, [[150, 120]], atol=3)

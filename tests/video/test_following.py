@@ -61,6 +61,18 @@ def test_a_file_gets_exact_edges_steady_ids_and_a_search_at_its_cut(finder, tmp_
     assert [r.to_record() for r in again] == [r.to_record() for r in results]
 
 
+def test_two_queries_of_one_thing_are_both_followed(finder, tmp_path):
+    """They share a crop."""
+    clip = clips.write(tmp_path / "a.mp4", frames(6, []), rate=20)
+    results = list(finder.stream(clip, [DISC, Query.of(mark("52"), "twin")]))
+    assert [r.index for r in results if not r.searched] == [1, 2, 3, 4]
+    for result in results:
+        assert sorted(result.detections.names) == ["52", "twin"]
+        np.testing.assert_allclose(
+            result.detections.center, [[200 - 3 * result.index, 40]] * 2, atol=3
+        )
+
+
 def test_a_followed_frame_is_not_converted(finder, tmp_path):
     (scene := Scene((640, 360))).put("52", (200, 140), 44)
     clip = clips.write(tmp_path / "a.mp4", [scene.pixels] * 4, rate=20)
