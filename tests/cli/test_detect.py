@@ -190,7 +190,8 @@ def test_a_full_disk_keeps_the_file_that_was_to_be_replaced(work, case, output):
         command(case, "clip.mp4", *output, "--force"),
         capture_output=True,
         text=True,
-        env=os.environ | {"JNN_CACHE_DIR": str(work / "cache")},  # so that engines are raced
+        # With a cold cache the engines are raced. The limit would cut bytecode files short.
+        env=os.environ | {"JNN_CACHE_DIR": str(work / "cache"), "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
     )
     assert done.stderr.splitlines()[-1].startswith(f"Error: could not write {output[1]}"), (
