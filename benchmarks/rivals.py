@@ -27,6 +27,19 @@ def measure(find: Finder, trial: trials.Trial) -> tuple[float, float]:
     return detection.score(trial, found).all_pairs.ap50, float(np.median(seconds))
 
 
+def plot(rows: setting.Rows, path: Path) -> None:
+    with plots.figure(path) as (axes,):
+        for name, row in rows.items():
+            at = row["ms a photo"], row["mean AP50"]
+            axes.plot(*at, "o")
+            axes.annotate(name, at, (0, 7), textcoords="offset points", ha="center")
+        axes.set(xscale="log", ylim=(0, 100), ylabel="mean AP50 over five sets")
+        axes.set_xlabel("ms a photo, with all of a set's queries")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
+        axes.margins(x=0.25)
+
+
 @click.command(cls=Command, help=__doc__)
 @sets.data_argument
 @click.option("--photos", default=5, help="Of each set. Some of the methods are slow.")
@@ -58,14 +71,7 @@ def main(data: Path, photos: int, out: Path) -> None:
             rows[name] |= {"mean AP50": round(ap50, 1), "ms a photo": round(1000 * seconds)}
             say(f"{name}: {rows[name]}")
     setting.report(out / "rivals.json", {f"{photos} photos a set": rows})
-    with plots.figure(out / "rivals.png") as (axes,):
-        for name, row in rows.items():
-            axes.plot(row["ms a photo"], row["mean AP50"], "o")
-            at = row["ms a photo"], row["mean AP50"]
-            axes.annotate(name, at, (0, 7), textcoords="offset points", ha="center")
-        axes.set(xscale="log", ylim=(0, 100), ylabel="mean AP50 over five sets")
-        axes.set_xlabel("ms a photo, with all of a set's queries")
-        axes.margins(x=0.15)
+    plot(rows, out / "rivals.png")
 
 
 if __name__ == "__main__":

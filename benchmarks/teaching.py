@@ -77,11 +77,13 @@ def main(data: Path, out: Path) -> None:
             seen, rest = (replace(whole, scenes=whole.scenes[n::2]) for n in (0, 1))
             with tempfile.TemporaryDirectory() as folder:
                 better = replace(rest, queries=taught(detector, seen, Path(folder)))
-            before, after = (
-                detection.evaluate(detector, trial, exclusive=True).all_pairs.ap50
-                for trial in (rest, better)
-            )
+            scores = [
+                detection.evaluate(detector, trial, exclusive=True) for trial in (rest, better)
+            ]
+            before, after = (score.all_pairs.ap50 for score in scores)
+            f1 = [round(100 * score.at(0.5)["f1"], 1) for score in scores]
             rows[name] = {"AP50 before": round(before, 1), "after": round(after, 1)}
+            rows[name] |= {"F1 before": f1[0], "F1 after": f1[1]}
             rows[name]["% of the error gone"] = round(100 * (after - before) / (100 - before), 1)
     setting.report(out / "teaching.json", {"the other half": rows})
 

@@ -118,7 +118,7 @@ class Query:
 
     def refuse_blanks(self) -> None:
         for number, picture in enumerate(self.pictures):
-            if np.ptp(np.array(picture.getextrema()), axis=1).max() < _LEAST_CONTRAST:
+            if is_blank(picture):
                 which = f"picture {number + 1} of " * (len(self.pictures) > 1)
                 raise JnnError(
                     f"{which}the query {self.name!r} is blank, being one colour or transparent",
@@ -221,6 +221,10 @@ class Piece(Query):
 
     def refuse_blanks(self) -> None:
         pass
+
+
+def is_blank(picture: Image.Image) -> bool:
+    return bool(np.ptp(np.array(picture.getextrema()), axis=1).max() < _LEAST_CONTRAST)
 
 
 def listed(queries: Any) -> tuple[Query, ...]:

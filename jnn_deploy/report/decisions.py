@@ -19,6 +19,7 @@ from jnn_deploy.report.totals import Rules
 log = logging.getLogger("jnn_deploy")
 FORMAT = 2
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
+WRONG = -1  # in place of a query
 
 
 class Verdict(msgspec.Struct):
@@ -57,7 +58,7 @@ class Review:
     rules: Rules
     thresholds: list[float]  # for each query
     finds: list[Finds]  # for each footage
-    owners: list[dict[int, int]]  # for each footage, the query of each judged find; -1 if wrong
+    owners: list[dict[int, int]]  # for each footage, the query of each judged find, or WRONG
 
     @classmethod
     def of(
@@ -126,7 +127,7 @@ def _owners(
         for number in places.get(each.source, ()):
             if (box := _box_of(results.footage[number], each, names.index(each.query))) is not None:
                 find = int(finds[number].of_box[box])
-                owners[number][find] = -1 if each.verdict == "wrong" else names.index(owner)
+                owners[number][find] = WRONG if each.verdict == "wrong" else names.index(owner)
                 break
         else:
             raise JnnError(

@@ -1,9 +1,8 @@
-"""What other tools get from a report: crops, COCO labels, and better queries."""
+"""What other tools get from a report: COCO labels, and files with safe names."""
 
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,6 @@ from jnn_deploy.imaging.drawing import save_picture
 from jnn_deploy.query import SUFFIX, Query
 from jnn_deploy.report.footage import Footage
 from jnn_deploy.video.paths import Pattern
-
-MOST_EXAMPLES, MOST_UNLIKE = 4, 6  # added to a query; each further example slows the scout
 
 
 def file_names(names: Sequence[str]) -> list[str]:
@@ -72,35 +69,5 @@ def move_into_place(made: Path, target: Path) -> None:
     shutil.move(made, target)
 
 
-def taught(
-    query: Query, conf: float | None, right: Sequence[Image.Image], wrong: Sequence[Image.Image]
-) -> Query:
-    more = varied(right, query.pictures, MOST_EXAMPLES)
-    return replace(
-        query,
-        pictures=(*query.pictures, *more),
-        unlike=(*query.unlike, *varied(wrong, query.unlike, MOST_UNLIKE)),
-        conf=query.conf if conf is None else conf,
-    )
-
-
 def query_files(queries: Sequence[Query], folder: Path) -> list[Path]:
     return [folder / f"{name}{SUFFIX}" for name in file_names([query.name for query in queries])]
-
-
-def varied(
-    crops: Sequence[Image.Image], known: Sequence[Image.Image], count: int
-) -> list[Image.Image]:
-    """Each in turn the one least like all that are known or chosen. Repeats are left out."""
-
-    def gist(picture: Image.Image) -> np.ndarray:
-        return np.asarray(picture.resize((12, 12), Image.Resampling.BOX), np.float32).ravel()
-
-    gists, chosen = np.reshape([gist(crop) for crop in crops], (len(crops), 432)), list[int]()
-    distance = np.full(len(crops), np.inf)
-    for picture in known:
-        distance = np.minimum(distance, np.abs(gists - gist(picture)).mean(1))
-    while len(chosen) < count and distance.max(initial=0) > 2:
-        chosen.append(int(distance.argmax()))
-        distance = np.minimum(distance, np.abs(gists - gists[chosen[-1]]).mean(1))
-    return [crops[n] for n in chosen]

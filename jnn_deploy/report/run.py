@@ -17,9 +17,10 @@ from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.drawing import save_picture
 from jnn_deploy.query import Query
 from jnn_deploy.report import handouts, media, review_page, tables
-from jnn_deploy.report.decisions import Decisions, Review, read_decisions
+from jnn_deploy.report.decisions import WRONG, Decisions, Review, read_decisions
 from jnn_deploy.report.footage import Footage
 from jnn_deploy.report.results import read_results
+from jnn_deploy.report.teaching import Teacher
 from jnn_deploy.report.totals import runs
 
 log = logging.getLogger("jnn_deploy")
@@ -130,7 +131,7 @@ class _Cutter:
             [f"{Path(f.source).stem} {n}" for n, f in enumerate(results.footage, 1)]
         )
         self._folders = handouts.file_names(results.names)
-        self._right, self._wrong = (defaultdict[int, list[Image.Image]](list) for _ in "ab")
+        self._teacher = Teacher()
         self._missing: list[str] = []
 
     def go_through(self, number: int) -> None:
@@ -153,11 +154,14 @@ class _Cutter:
             label = f"{self._labels[number]}-{footage.index[row]}"
             if job.coco and (footage.still or row in counted.boxes.frame):
                 self._coco.add(counted, row, label, picture)
+            if job.teach:
+                own = slice(*np.searchsorted(footage.boxes.frame, (row, row + 1)))
+                self._teacher.see_frame(picture, footage.boxes.xyxy[own])
             for find in by_row.get(row, ()):
                 self._cut(number, find, picture, counted, label)
 
     def finish(self) -> None:
-        job, names = self._job, self._review.results.names
+        job = self._job
         if self._missing:
             cause = (
                 f"the pictures of {self._missing[0]}"
@@ -173,36 +177,29 @@ class _Cutter:
             log.warning("No crops, because %s were not found. --media gives their folder.", cause)
         if job.coco:
             self._coco.save()
-        for query, path in zip(
-            job.teach, handouts.query_files(job.teach, job.into or Path()), strict=True
-        ):
-            if query.name not in names:
+        if job.into:
+            self._teach(job.into)
+
+    def _teach(self, folder: Path) -> None:
+        queries, results = self._job.teach, self._review.results
+        for query in queries:
+            if query.name not in results.names:
                 log.warning("%r is not in the results, so it is saved as it is", query.name)
-                query.save(path)
-                continue
-            n = names.index(query.name)
-            chosen = self._review.thresholds[n]
-            conf = chosen if chosen > self._review.results.floors[n] else None
-            handouts.taught(query, conf, self._right[n], self._wrong[n]).save(path)
+        levels = zip(results.names, self._review.thresholds, results.floors, strict=True)
+        chosen = {name: level for name, level, floor in levels if level > floor}
+        taught = self._teacher.taught(queries, chosen)
+        for query, path in zip(taught, handouts.query_files(queries, folder), strict=True):
+            query.save(path)
 
     def _lasting(self, counted: Footage) -> Footage:
         """Without the boxes of blips."""
         boxes, kept = counted.boxes, np.zeros(len(counted.boxes), bool)
         for query in np.unique(boxes.query):
             own = np.flatnonzero(boxes.query == query)
-            for first, stop in zip(
-                *runs(counted, frames := np.unique(boxes.frame[own]), self._review.rules),
-                strict=True,
-            ):
-                kept[
-                    own[
-                        slice(
-                            *np.searchsorted(
-                                boxes.frame[own], (frames[first], frames[stop - 1] + 1)
-                            )
-                        )
-                    ]
-                ] = True
+            frames = np.unique(boxes.frame[own])
+            for first, stop in zip(*runs(counted, frames, self._review.rules), strict=True):
+                ends = np.searchsorted(boxes.frame[own], (frames[first], frames[stop - 1] + 1))
+                kept[own[slice(*ends)]] = True
         return counted.with_boxes(boxes[kept])
 
     def _cut(
@@ -221,9 +218,11 @@ class _Cutter:
             if (number, row) not in self.album.frames:
                 self.album.add_frame(number, row, picture)
         if owner is not None and self._job.teach:
-            crop = media.upright_crop(picture, pose)
-            self._right[owner].append(crop)
-            self._wrong[query] += [crop] * (owner != query)
+            crop, names = media.upright_crop(picture, pose), review.results.names
+            if owner != WRONG:
+                self._teacher.right[names[owner]].append(crop)
+            if owner != query:
+                self._teacher.wrong[names[query]].append(crop)
         final = query if owner is None else owner
         here = counted.boxes[np.arange(*np.searchsorted(counted.boxes.frame, (row, row + 1)))]
         counts = ((here.xyxy == footage.boxes.xyxy[box]).all(1) & (here.query == final)).any()

@@ -134,6 +134,7 @@ def test_what_is_missing_is_noted_and_names_stay_text(work):
 def test_decisions_correct_the_totals_teach_the_queries_and_feed_other_tools(work):
     (work / "media").mkdir()
     frames = [spots.frame((100, 100), red=(0, 0), green=(2, 0), blue=(2, 2))] * 4
+    frames[0][8:16, 8:16] = frames[0][58:66, 58:66] = 0  # a blank crop would be no example
     clips.write("media/clip.mp4", frames)
     red, green, blue = (0, 0, 25, 25), (50, 0, 75, 25), (50, 50, 75, 75)
     boxes = [box("a", 0.6, red), box("a", 0.9, green), box("a", 0.8, blue)]
