@@ -131,15 +131,24 @@ def test_mistakes(work, flags, message):
     assert [path.name for path in work.iterdir()] == ["queries"]
 
 
-def test_adapting_to_a_users_queries_and_exporting_that(work):
+@pytest.fixture
+def adapted(work):
+    """What jnn-train said."""
     (work / "photos").mkdir()
     for n in range(3):
         Scene((300, 300), n).picture.save(f"photos/{n}.jpg")
     quick = "--queries queries --photos photos --steps 2 --batch 4 --workers 0 --out run".split()
-    said = succeeds("train", "--init", "shipped", *quick).stderr
+    return succeeds("train", "--init", "shipped", *quick).stderr
+
+
+def test_adapting_to_a_users_queries(adapted):
     conf = load_model("run/best.pt").model.settings.conf
-    assert f"The new threshold is {conf:g}" in said
-    assert float(said.partition("After: AP50 ")[2].split(",")[0]) > 60
+    assert f"The new threshold is {conf:g}" in adapted
+    assert float(adapted.partition("After: AP50 ")[2].split(",")[0]) > 60
+
+
+@pytest.mark.slow
+def test_exporting_an_adapted_finder(adapted):
     assert (
         "Parity with eager PyTorch, fp32"
         in succeeds("export", "run/best.pt", "--size", 128, "--no-trt").stderr

@@ -220,6 +220,7 @@ def test_fine_tuning_the_shipped_weights_moves_them_a_little(tmp_path):
     assert all(word in result.stderr for word in ("Before: AP50", "After: AP50", "new threshold"))
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_average_their_gradients(tmp_path):
     """One step of plain SGD, against the two ranks' batches worked through here."""
     from jnn_deploy.models.checkpoint import describe

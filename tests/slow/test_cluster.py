@@ -9,6 +9,9 @@ import pytest
 
 from tests.support import clips
 from tests.support.commands import script, succeeds
+from tests.support.marks import Scene, mark
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -78,3 +81,17 @@ def test_a_killed_worker_changes_nothing_and_a_rerun_skips_what_is_done(cluster,
     assert results("swept") == results("alone")
     other = subprocess.run([*sweep, "--stride", "2"], capture_output=True, text=True, timeout=240)
     assert "--force" in other.stderr
+
+
+def test_the_finder_follows_alike_on_a_cluster(cluster, tmp_path):
+    (scene := Scene((420, 160))).put("52", (200, 60), 44)
+    clip = clips.write(tmp_path / "pan.mp4", [scene.pixels[:, 3 * n :][:, :256] for n in range(30)])
+    mark("52").save(query := tmp_path / "52.png")
+    job = ["--query", query, "--threads", "1", "--track", clip]
+    succeeds("detect", *job, "--jsonl", tmp_path / "alone.jsonl")
+    subprocess.run(
+        [*script("detect"), *job, "--ray", cluster, "--jsonl", tmp_path / "swept"], check=True
+    )
+    alone = (tmp_path / "alone.jsonl").read_text()
+    assert alone.count('"track": 1') == 30
+    assert (tmp_path / "swept" / "pan.jsonl").read_text() == alone
