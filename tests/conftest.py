@@ -52,7 +52,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def case(tmp_path_factory):
-    """case(name): a folder with a checkpoint, three pictures and an --fp16 bundle. Made once."""
+    """case(name): a folder with a checkpoint, three pictures and a bundle. Made once."""
     own = tmp_path_factory.getbasetemp()
     root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own  # workers share them
 

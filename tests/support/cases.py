@@ -54,7 +54,8 @@ def folder(name, root):
                 image(*size, seed).save(out / f"{stem}.png")
         else:
             write_case(name, out)
-        export(out / "ckpt.pt", Export(out, precision="fp16", trt=False, force=True))
+        precision = "fp16" if name in NARROW else "fp32"
+        export(out / "ckpt.pt", Export(out, precision=precision, trt=False, force=True))
         (out / "done").touch()
     return out
 
