@@ -21,7 +21,7 @@ from jnn_deploy.engines.torch import Torch, WithoutTf32
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
-from tests.reference.make_case import image
+from tests.reference.make_case import image, write_case
 from tests.support import cases, marks, plain
 from tests.support.host_gpu import OnDevice
 
@@ -74,7 +74,18 @@ def test_the_authors_detector_gives_what_their_code_gives(start, case):
         cases.assert_original_boxes(detector, out)
 
 
-@pytest.mark.parametrize("name", ["authors-recognizer", "koch-batchnorm"])
+def test_the_authors_recognizer_as_a_checkpoint(tmp_path):
+    write_case("authors-recognizer", tmp_path)
+    wanted = cases.expected("authors-recognizer")
+    with Recognizer(tmp_path / "ckpt.pt", device="cpu") as recognizer:
+        examples = [recognizer.encode(tmp_path / f"{stem}.png") for stem in wanted]
+        scores = recognizer.score(tmp_path / "target.png", examples)
+    np.testing.assert_allclose(scores, [x["probability_same"] for x in wanted.values()], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("authors-recognizer", marks=pytest.mark.slow), "koch-batchnorm"]
+)
 def test_the_published_recognizers_give_what_their_code_gives(start, case, name):
     out, wanted = case(name), cases.expected(name)
     with Recognizer(start(out)) as recognizer:

@@ -11,6 +11,7 @@ from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 
 EXPECTED = Path(__file__).parents[1] / "reference" / "expected"
+RECOGNIZERS = ("authors-recognizer", "koch-batchnorm")
 NARROW = {
     "darknet": {"width": 8, "size": 128},
     "correlation": {"width": 16, "size": 96, "scales": [2, 3]},
@@ -47,14 +48,15 @@ def folder(name, root):
     if not (out / "done").exists():
         if name in NARROW:
             out.mkdir(exist_ok=True)
-            torch.save(describe(seeded(name)), out / "ckpt.pt")
+            fewer = {"scales": [3]} if name == "correlation" else {}  # each is slow to trace
+            torch.save(describe(seeded(name, **fewer)), out / "ckpt.pt")
             for seed, (stem, size) in enumerate(
                 {"query": (60, 40), "other": (50, 70), "target": (200, 150)}.items()
             ):
                 image(*size, seed).save(out / f"{stem}.png")
         else:
             write_case(name, out)
-        precision = "fp16" if name in NARROW else "fp32"
+        precision = "fp32" if name in RECOGNIZERS else "fp16"
         export(out / "ckpt.pt", Export(out, precision=precision, trt=False, force=True))
         (out / "done").touch()
     return out
