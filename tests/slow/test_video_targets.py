@@ -205,7 +205,9 @@ for result in detector.stream(sys.argv[1], detector.encode(sys.argv[2]), track=T
     if result.index % 1200 == 1170:
         print(psutil.Process().memory_info().rss / 1e6, len(result.detections))
 """
-    printed = python(code, clips.write(tmp_path / "hour.mp4", frames(), rate=4), query)
+    printed = python(
+        code, clips.write(tmp_path / "hour.mp4", frames(), rate=4), query, seconds=1800
+    )
     memory, found = np.array(printed.split(), float).reshape(12, 2).T
     record("an hour of following", early_mb=memory[1], late_mb=memory[-1])
     assert found.tolist() == [1] * 12

@@ -37,12 +37,12 @@ def script(command):
     ]
 
 
-def python(code, *args, **options):
+def python(code, *args, seconds=300, **options):
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, args)],
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=seconds,
         **options,
     )
     assert done.returncode == 0, done.stderr
