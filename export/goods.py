@@ -81,3 +81,26 @@ def _finish(rng: Rng) -> np.ndarray:
     if rng.random() < 0.35:
         return np.array(colour(rng), float)
     return rng.uniform(25, 210) * np.array([1, 1, 1] if rng.random() < 0.75 else [1.1, 0.95, 0.6])
+
+
+def diagram(rng: Rng, variant: Rng | None) -> Image.Image:
+    """A symbol of a technical drawing. `variant` adds one stroke to it."""
+    width, height = 240, int(240 * rng.choice([0.4, 0.6, 1, 1]))
+    image = Image.new("RGBA", (width + 16, height + 16))
+    draw, weight = ImageDraw.Draw(image), int(rng.integers(4, 12))
+    ink = (15, 15, 15) if rng.random() < 0.7 else colour(rng)
+    whole = (8, 8, width + 8, height + 8)
+    if (outline := rng.random()) < 0.6:
+        (draw.ellipse if outline < 0.35 else draw.rectangle)(whole, None, ink, weight)
+    for source in [rng] * int(rng.integers(2, 6)) + [variant] * (variant is not None):
+        assert source
+        ends = 8 + source.integers(0, 5, (2, 2)) * (width / 4, height / 4)
+        box = [*ends.min(0), *(ends.max(0) + 1)]
+        if (kind := source.random()) < 0.7:
+            draw.line(ends.ravel().tolist(), ink, weight)
+        elif kind < 0.9:
+            start = 90 * int(source.integers(4))
+            draw.arc(box, start, start + 90 * int(source.integers(1, 5)), ink, weight)
+        else:
+            draw.polygon([*ends.ravel(), ends[0, 0], ends[1, 1]], ink)
+    return image

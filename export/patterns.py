@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from export import goods
 from export.studio import LEFT_OUT, NEAR_COPIES, Studio, fitted, rendered
@@ -59,16 +59,49 @@ def clip_art_in(folder: Path) -> list[Path]:
     ]
 
 
+def save_diagrams(folder: Path, count: int, seed: int) -> None:
+    for index in range(count):
+        for member in range(2):
+            variant = np.random.default_rng([seed, index, 4]) if member else None
+            image = goods.diagram(np.random.default_rng([seed, index, 3]), variant)
+            if image.getbbox():
+                save_pattern(image, folder / f"diagram{index:05}~{member}.png")
+
+
+def save_objects(folder: Path, labels: Path) -> None:
+    """Real things, cut along the outlines in a COCO file that has images/ beside it."""
+    content = json.loads(labels.read_text(encoding="utf-8"))
+    files = {image["id"]: image["file_name"] for image in content["images"]}
+    signs = {kind["id"] for kind in content["categories"] if LEFT_OUT.search(kind["name"])}
+    for thing in content["annotations"]:
+        if thing["iscrowd"] or thing["area"] < 40 * 40 or thing["category_id"] in signs:
+            continue
+        photo = read_image(labels.parent / "images" / files[thing["image_id"]]).convert("RGB")
+        outline = Image.new("L", photo.size)
+        for polygon in thing["segmentation"]:
+            ImageDraw.Draw(outline).polygon(polygon, 255)
+        photo.putalpha(outline)
+        save_pattern(photo, folder / f"object{thing['id']}.png")
+
+
 @click.command(help=__doc__)
 @click.argument("out", type=Path)
 @click.option("--icons", type=Path, required=True, help="The folder of @iconify-json packages.")
 @click.option("--photos", type=Path, required=True, multiple=True, help="Folders of JPEG photos.")
+@click.option("--objects", type=Path, help="A COCO file, whose outlined things become patterns.")
 @click.option("--fonts", type=Path, default="/usr/share/fonts")
 @click.option("--clip-art", type=Path, default="/usr/share/openclipart/png")
 @click.option("--count", default=8000, help="Designs to draw; an eighth as much clip art is added.")
 @click.option("--seed", default=0)
 def main(
-    out: Path, icons: Path, photos: list[Path], fonts: Path, clip_art: Path, count: int, seed: int
+    out: Path,
+    icons: Path,
+    photos: list[Path],
+    objects: Path | None,
+    fonts: Path,
+    clip_art: Path,
+    count: int,
+    seed: int,
 ) -> None:
     rng = np.random.default_rng(seed)
     for folder in ("patterns", "photos", "emoji"):
@@ -85,6 +118,9 @@ def main(
     for index in range(count):
         for member, image in enumerate(look_alikes(studio, small, seed, index)):
             save_pattern(image, out / "patterns" / f"mark{index:05}~{member}.png")
+    save_diagrams(out / "patterns", count // 20, seed)
+    if objects:
+        save_objects(out / "patterns", objects)
     art = clip_art_in(clip_art)
     for index in rng.permutation(len(art))[: count // 8]:
         with contextlib.suppress(JnnError):  # a few are poster-sized

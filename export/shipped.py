@@ -1,4 +1,4 @@
-"""Train the shipped finder in four stages, and pack it into the package.
+"""Train the shipped finder in five stages, and pack it into the package.
 
     python -m export.patterns MATERIAL ...
     python -m export.shipped MATERIAL --out runs/shipped --backbone det.safetensors
@@ -24,10 +24,11 @@ from jnn_deploy._support.files import sha256
 from jnn_deploy.bundle.manifest import Origin
 from jnn_deploy.cli.common import Command, say
 from jnn_deploy.datasets.crowds import Crowds
+from jnn_deploy.datasets.pairs import held_out
 from jnn_deploy.datasets.pasting import read_pasted
 from jnn_deploy.datasets.replay import Replayed
 from jnn_deploy.export.exporting import Export, export
-from jnn_deploy.models.checkpoint import describe, load_model
+from jnn_deploy.models.checkpoint import build_model, describe, load_model
 from jnn_deploy.optimize import graph
 from jnn_deploy.training.finder_loss import FinderLoss, ScoutLoss
 from jnn_deploy.training.objective import Objective
@@ -42,6 +43,7 @@ class Stage(NamedTuple):
     lr: float
     crowds: int  # kept on disk, about 3 MB each; with 0, every step has a new one
     other_inks: float = 0.35
+    photo_crops: float = 0.15
 
 
 STAGES = {
@@ -49,6 +51,7 @@ STAGES = {
     "both": Stage(FinderLoss, 20, 0.002, 1300),
     "scout again": Stage(ScoutLoss, 14, 0.003, 1000),
     "both again": Stage(FinderLoss, 20, 0.0012, 0, other_inks=0.6),
+    "harder": Stage(FinderLoss, 70, 0.0012, 2400, other_inks=0.6, photo_crops=0.25),
 }
 
 
@@ -61,6 +64,25 @@ def with_backbone(finder: Path, correlation: Path) -> Path:
         )
     torch.save(describe(model), path := finder.with_name("with-backbone.pt"))
     return path
+
+
+def with_corners(finder: Path, out: Path) -> Path:
+    """A finder from before the verifier placed corners, with that layer added."""
+    known = load_model(finder).model
+    model = build_model("finder", known.manifest().settings | {"corners": True})
+    model.load_state_dict(known.state_dict(), strict=False)
+    out.mkdir(parents=True, exist_ok=True)
+    torch.save(describe(model), path := out / "with-corners.pt")
+    return path
+
+
+def sources(material: Path) -> tuple[Crowds, Crowds]:
+    """Clip art and a tenth of the photos are never trained on. They choose the checkpoint."""
+    pairs, _ = read_pasted(material / "patterns", material / "photos")
+    art = [path for path in pairs.patterns if path.name.startswith("art")]
+    rest = [path for path in pairs.patterns if not path.name.startswith("art")]
+    photos, other_photos = held_out(pairs.photos)
+    return Crowds(rest, photos), Crowds(art or rest, other_photos)
 
 
 def pack(checkpoint: Path, conf: float, path: Path) -> None:
@@ -94,29 +116,39 @@ def pack(checkpoint: Path, conf: float, path: Path) -> None:
 @click.argument("material", type=Path)
 @click.option("--out", type=Path, default="runs/shipped", help="The training run's folder.")
 @click.option("--backbone", type=Path, help="A correlation checkpoint. Default: ImageNet's.")
+@click.option("--init", type=Path, help="A finder with four stages behind it: run only the last.")
+@click.option("--threads", type=int, help="Batches are then made on these too.")
 @click.option("--epochs", type=int, help="Of each stage, in place of the recipe's.")
 @click.option("--steps", default=100)
 @click.option("--bundle", "path", type=Path, default=bundle.SHIPPED, help="The manifest to write.")
 def main(
-    material: Path, out: Path, backbone: Path | None, epochs: int | None, steps: int, path: Path
+    material: Path,
+    out: Path,
+    backbone: Path | None,
+    init: Path | None,
+    threads: int | None,
+    epochs: int | None,
+    steps: int,
+    path: Path,
 ) -> None:
-    pairs, _ = read_pasted(material / "patterns", material / "photos")
-    source, validation = Crowds(pairs.patterns, pairs.photos).split()
-    job, start = Training(out, "finder", resume=True, steps=steps), None
-    for seed, (name, stage) in enumerate(STAGES.items()):
+    source, validation = sources(material)
+    job = Training(out, "finder", resume=True, steps=steps, batch=24, threads=threads)
+    job = changed(job, workers=0) if threads else job
+    start = with_corners(init, out) if init else None
+    for seed, (name, stage) in list(enumerate(STAGES.items()))[-1 if init else 0 :]:
         folder = out / name.replace(" ", "-")
         own = changed(job, out=folder, init=start, seed=seed, objective=stage.objective)
-        crowds = changed(source, other_inks=stage.other_inks)
+        mix = {"other_inks": stage.other_inks, "photo_crops": stage.photo_crops}
+        crowds = changed(source, **mix)  # type: ignore[arg-type]
         data = (
-            Replayed(crowds, out / "crowds", stage.crowds) if stage.crowds else crowds,
-            Replayed(validation, out / "held-out", 12),
+            Replayed(crowds, folder / "crowds", stage.crowds) if stage.crowds else crowds,
+            Replayed(changed(validation, **mix), out / "held-out", 16),  # type: ignore[arg-type]
         )
-        train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)
+        best = train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)
         start = folder / "last.pt"
         if backbone and name == "scout":
             start = with_backbone(start, backbone)
-    assert start
-    pack(start, CONF, path)
+    pack(best, CONF, path)
 
 
 if __name__ == "__main__":

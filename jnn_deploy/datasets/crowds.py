@@ -29,9 +29,10 @@ class Crowd(NamedTuple):
     turns: NDArray[np.float32]  # the angle near which each query's things lie
     sizes: NDArray[np.float32]  # [queries, heads]: the sizes near which they were made
     scenes: list[Image.Image]
-    scene_of: NDArray[np.intp]  # this and the next two have a row for each thing
+    scene_of: NDArray[np.intp]  # this and the next three have a row for each thing
     query_of: NDArray[np.intp]
     poses: poses.Poses
+    skews: NDArray[np.float32]
 
 
 @dataclass
@@ -91,6 +92,9 @@ class Crowds:
                 if round_ == 0 and rng.random() < 0.25:  # large enough to be seen sharp
                     size = rng.uniform(0.45, 0.7) * side
                 things += self._show(rng, scenes, designs, query, size)
+        for scene in scenes:
+            if scene.screen and rng.random() < 0.5 * self.variety:
+                sightings.wired(rng, scene.image)
         images = [
             scene.image if scene.screen or not self.variety else sightings.filmed(rng, scene.image)
             for scene in scenes
@@ -105,6 +109,7 @@ class Crowds:
             np.array(scene_of),
             np.array(query_of),
             poses.from_corners(np.array(corners)),
+            poses.skews_of(np.array(corners)),
         )
 
     def plain_scene(
@@ -132,6 +137,9 @@ class Crowds:
         order = rng.permutation(len(self.families))[:count]
         for kin in range(count):
             if kin >= len(order) or rng.random() < self.photo_crops:
+                if rng.random() < 0.6 * self.variety:
+                    designs.append(self._in_its_surroundings(rng, kin))
+                    continue
                 members = [self._photo_crop(rng)]
             else:
                 paths = self.families[order[kin]][:3]
@@ -149,12 +157,20 @@ class Crowds:
             turn = rng.uniform(-np.pi, np.pi) * (rng.random() < 0.25 * self.variety)
             table = self.background(rng, (96, 96), 0.04) if rng.random() < 0.2 else None
             for member in members:
-                inks = (0.06 if sightings.is_solid(member) else self.other_inks) * self.variety
-                inks *= 1 if len(members) == 1 else 0.5
+                inks = self.other_inks * self.variety * (0.3 if sightings.is_solid(member) else 1)
+                inks *= 1 if len(members) == 1 else 0.3
                 designs.append(_Design(member, kin, turn, self._rect(rng, member), table, inks))
             if len(designs) >= count:
                 break
         return designs[:count]
+
+    def _in_its_surroundings(self, rng: Rng, kin: int) -> _Design:
+        """The middle of a patch that fades out, so that no pasted edge gives it away."""
+        patch = self._photo_crop(rng)
+        fade = Image.new("L", (8, 8))
+        fade.paste(255, (1, 1, 7, 7))
+        patch.putalpha(fade.resize(patch.size, Image.Resampling.BILINEAR))
+        return _Design(patch, kin, 0.0, (0.15, 0.15, 0.85, 0.85), None, 0.0)
 
     def _rect(self, rng: Rng, pattern: Image.Image) -> tuple[float, ...]:
         """Users crop tightly, loosely, or a little short."""
@@ -219,12 +235,14 @@ class Crowds:
     def _look(self, rng: Rng, design: _Design, size: float, screen: bool) -> Sighting:
         pattern, variety = design.pattern, self.variety * (not screen)
         size = max(size, 7 * max(pattern.size) / min(pattern.size))
+        if rng.random() < 0.5 * design.inks:
+            pattern = sightings.redrawn(rng, pattern, self.background(rng, (48, 48), 0.1))
         if rng.random() < design.inks:
             pattern = augment.recolour(rng, pattern.reduce(2) if size < 70 else pattern)
         if rng.random() < 0.15:
             variety *= 0.3
-        spread = 0.17 if design.turn else 0.07 if rng.random() < 0.75 else 0.25
-        angle = design.turn + rng.normal(0, spread) * variety
+        spread = 0.17 if design.turn else 0.07 if rng.random() < 0.65 else 0.3
+        angle = design.turn + np.clip(rng.normal(0, spread), -0.65, 0.65) * variety
         return sightings.sight(rng, pattern, design.rect, size, angle, variety)
 
     def _paste(
@@ -233,7 +251,7 @@ class Crowds:
         image, at = scene.image, (int(box[0]), int(box[1]))
         level = augment.brightness(look.image)
         behind = np.asarray(image.crop(tuple(box)).convert("L")).mean()
-        lost = abs(level - behind) < 40 and not sightings.is_solid(look.image)
+        lost = abs(level - behind) < 32 and not sightings.is_solid(look.image)
         if lost or (not bare and rng.random() < 0.15 * self.variety):
             _panel(rng, image, look.corners + at, level, scene.taken)
         if not scene.screen and rng.random() < 0.3 * self.variety:
@@ -272,6 +290,8 @@ class Crowds:
             ground = flatten(pattern)
         ground.paste(pattern, mask=pattern)
         if (kind < 0.35 or design.table) and self.variety:
+            if rng.random() < 0.15:
+                ground = sightings.spoilt(rng, ground)
             return sightings.filmed(rng, ground) if rng.random() < 0.7 else ground
         if rng.random() < 0.15:
             ground.thumbnail(

@@ -46,4 +46,5 @@ def disguised(rng: Rng, crowd: Crowd) -> Crowd:
         return crowd
     flipped = crowd.poses * np.array([-1, 1, 1, 1, -1], np.float32)
     flipped[:, 0] += crowd.scenes[0].width
-    return crowd._replace(turns=-crowd.turns, poses=flipped)
+    skews = crowd.skews * np.array([-1, 1, -1], np.float32)
+    return crowd._replace(turns=-crowd.turns, poses=flipped, skews=skews)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
-from jnn_deploy.datasets.augment import smooth_noise
-from jnn_deploy.datasets.pairs import Rng
+from jnn_deploy.datasets.augment import random_colour, smooth_noise
+from jnn_deploy.datasets.pairs import Rng, pick
+from jnn_deploy.imaging.images import flatten
 
 _BILINEAR = Image.Resampling.BILINEAR
 _UNIT = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float64)
@@ -39,13 +40,15 @@ def sight(
     if rng.random() < 0.45 * variety:
         look = _creased(rng, look)
 
-    linear = np.eye(2) + rng.normal(0, variety, (2, 2)) * [[0.08, 0.05], [0.06, 0.08]]
-    if rng.random() < 0.25 * variety:  # seen from well to one side, or from above
-        linear[int(rng.random() < 0.35)] *= rng.uniform(0.55, 0.85)
+    steep = 2.2 if rng.random() < 0.2 * variety else 1.0
+    spread = [[0.08, 0.05 * steep], [0.06 * steep, 0.08]]
+    linear = np.eye(2) + rng.normal(0, variety, (2, 2)) * spread
+    if rng.random() < 0.25 * variety * steep:  # seen from well to one side, or from above
+        linear[int(rng.random() < 0.4)] *= rng.uniform(0.5, 0.85)
     cos, sin = np.cos(angle), np.sin(angle)
     warp = np.eye(3)
     warp[:2, :2] = np.array([[cos, sin], [-sin, cos]]) @ linear
-    warp[2, :2] = rng.normal(0, 0.13 * variety, 2).clip(-0.35, 0.35) / extent.max()
+    warp[2, :2] = rng.normal(0, 0.13 * variety * steep, 2).clip(-0.45, 0.45) / extent.max()
     warp = warp @ [
         [extent[0] / width, 0, -extent[0] / 2],
         [0, extent[1] / height, -extent[1] / 2],
@@ -78,6 +81,43 @@ def altered(rng: Rng, pattern: Image.Image, other: Image.Image) -> Image.Image:
     return changed
 
 
+def redrawn(rng: Rng, pattern: Image.Image, texture: Image.Image) -> Image.Image:
+    """Another drawing of one mark: bolder or lighter, outlined, hollow, or cut from a material."""
+    ink = tuple(random_colour(rng).astype(int))
+    shape, kind = pattern.getchannel("A"), rng.random()
+    if kind < 0.3:
+        return pattern.filter(pick(rng, [ImageFilter.MinFilter, ImageFilter.MaxFilter])(3))
+    if kind < 0.55:
+        backing = Image.new("RGBA", pattern.size, ink)
+        backing.putalpha(shape.filter(ImageFilter.BoxBlur(2)).point(lambda a: min(255, 4 * a)))
+        return Image.alpha_composite(backing, pattern)
+    if kind < 0.7:
+        edges = flatten(pattern).convert("L").filter(ImageFilter.FIND_EDGES)
+        hollow = Image.new("RGBA", pattern.size, ink)
+        hollow.putalpha(edges.filter(ImageFilter.BoxBlur(1)).point(lambda a: min(255, 4 * a)))
+        return hollow
+    stuff = Image.blend(pattern.convert("RGB"), texture.resize(pattern.size), rng.uniform(0.25, 0.5))
+    stuff.putalpha(shape)
+    return stuff
+
+
+def spoilt(rng: Rng, example: Image.Image) -> Image.Image:
+    """An example that was cut from a dark or shaken photo."""
+    if rng.random() < 0.5:
+        return example.filter(ImageFilter.GaussianBlur(rng.uniform(0.01, 0.03) * min(example.size)))
+    gain = rng.uniform(0.15, 0.45)
+    return example.point(lambda level: int(level * gain))
+
+
+def wired(rng: Rng, image: Image.Image) -> None:
+    """Lines across a screen or a drawing, which pay no heed to what they cross."""
+    ink, draw = tuple(random_colour(rng).astype(int) // 2), ImageDraw.Draw(image)
+    for _ in range(rng.integers(2, 9)):
+        start, axis = rng.uniform(0, image.width, 2), rng.integers(2)
+        end = start + np.eye(2)[axis] * rng.normal(0, image.width / 2)
+        draw.line([*start, *end], ink, 1 + (rng.random() < 0.2))
+
+
 def is_solid(pattern: Image.Image) -> bool:
     return bool(np.asarray(pattern.getchannel("A")).mean() > 165)
 
@@ -95,7 +135,8 @@ def shadowed(rng: Rng, image: Image.Image, look: Image.Image, at: tuple[int, int
 def covered(rng: Rng, image: Image.Image, box: NDArray[np.floating], cover: Image.Image) -> None:
     """Hide an edge or a corner, as a shelf's lip, an arm or a neighbour does."""
     size = box[2:] - box[:2]
-    share = np.array([rng.uniform(0.12, 0.35), rng.uniform(0.5, 1.3)])[rng.permutation(2)]
+    depth = rng.uniform(0.12, 0.5 if rng.random() < 0.35 else 0.35)
+    share = np.array([depth, rng.uniform(0.5, 1.3)])[rng.permutation(2)]
     width, height = np.maximum(size * share, 2).astype(int).tolist()
     x, y = (box[:2] + rng.integers(2, size=2) * (size - (width, height))).astype(int).tolist()
     mask = Image.new("L", (width, height))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Poses = NDArray[np.float32]  # [..., 5]
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
+_TWIST = _CORNERS.prod(1, keepdims=True)
 
 
 def axes(poses: Poses) -> NDArray[np.float32]:
@@ -18,9 +19,25 @@ def axes(poses: Poses) -> NDArray[np.float32]:
     return unit * poses[..., 2:4, None]
 
 
-def corners(poses: Poses) -> NDArray[np.float32]:
-    """[..., 4, 2]: top left, top right, bottom right, bottom left."""
-    return poses[..., None, :2] + _CORNERS @ axes(poses)
+def corners(poses: Poses, skews: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    """[..., 4, 2]: top left, top right, bottom right, bottom left.
+
+    A skew is what perspective adds to a pose: a shear, and a taper of its width and of its height.
+    """
+    unit = _CORNERS
+    if skews is not None:
+        shear = skews[..., :1] * np.sqrt(poses[..., 3:1:-1] / poses[..., 2:4])
+        unit = unit + _CORNERS[:, ::-1] * shear[..., None, :] + _TWIST * skews[..., None, 1:]
+    return poses[..., None, :2] + unit @ axes(poses)
+
+
+def skews_of(points: NDArray[np.floating]) -> NDArray[np.float32]:
+    """[..., 3]: what `from_corners` leaves out."""
+    poses = from_corners(points)
+    unit = (points - poses[..., None, :2]) @ np.linalg.inv(axes(poses))
+    shear = (unit[..., 0] @ _CORNERS[:, 1]) * np.sqrt(poses[..., 2] / poses[..., 3])
+    taper = 4 * (_TWIST * unit).sum(-2)
+    return np.concatenate([shear[..., None], taper], -1).astype(np.float32)
 
 
 def from_corners(points: NDArray[np.floating]) -> Poses:

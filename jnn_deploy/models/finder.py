@@ -21,6 +21,7 @@ from jnn_deploy.models.verifier import CROP, HUES, WINDOW, Embedding, Verifier
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
     width: Annotated[int, msgspec.Meta(ge=4, le=128, multiple_of=4)] = 64
     conf: Fraction = 0.5
+    corners: bool = False  # the verifier places each of the four, so that perspective shows
     # Only of the frame on which engines are probed and raced: a search takes any size.
     size: Annotated[int, msgspec.Meta(ge=64, le=2048, multiple_of=32)] = 352
 
@@ -39,13 +40,13 @@ class Finder(Model, Stages):
         self.query_inputs = (
             ImageInput("example", ((CROP, CROP),), "letterbox", "bilinear", "rgb+mask"),
         )
-        self.scout, self.verifier = Scout(settings.width), Verifier(settings.width)
+        self.scout, self.verifier = Scout(settings.width), Verifier(settings.width, settings.corners)
         self.slide = scout.slide
 
     @classmethod
     def read_settings(cls, state: State) -> dict[str, Any] | None:
         first = state.get("verifier.backbone.conv1.weight")
-        return None if first is None else {"width": len(first)}
+        return None if first is None else {"width": len(first), "corners": "verifier.skew.weight" in state}
 
     def manifest(self) -> Manifest:
         spec = FinderSpec(

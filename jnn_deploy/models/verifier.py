@@ -35,7 +35,7 @@ class Verifier(nn.Module):
     basis: Tensor
     opponents: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, corners: bool) -> None:
         super().__init__()
         self.backbone = ResNet(width)
         self.project = nn.Conv2d(4 * width, 4 * width, 1)
@@ -54,6 +54,9 @@ class Verifier(nn.Module):
         )
         self.plain = nn.Linear(6, 1)
         self.fit = nn.Linear(6, 5, bias=False)
+        self.skew = nn.Linear(128 + 8, 3) if corners else None
+        for tensor in self.skew.parameters() if self.skew else ():
+            nn.init.zeros_(tensor)
         steps = torch.arange(-2.0, 3.0)
         across = (torch.arange(_GRID) - (_GRID - 1) / 2) / 8
         y, x = (axis.flatten() for axis in torch.meshgrid(across, across, indexing="ij"))
@@ -61,7 +64,7 @@ class Verifier(nn.Module):
             "near_fine": _neighbours(_GRID, 2),
             "near_deep": _neighbours(_GRID // 2, 1),
             "offsets": torch.cartesian_prod(steps, steps).flip(1) / 8,
-            "basis": torch.stack([torch.ones_like(x), x, y]),
+            "basis": torch.stack([torch.ones_like(x), x, y, x * y]),
             "opponents": torch.tensor([[0.3, 0.59, 0.11], [1, -1, 0], [0.5, 0.5, -1]]),
         }
         for name, tensor in constants.items():
@@ -95,7 +98,8 @@ class Verifier(nn.Module):
         return torch.cat([weights, cover, context[:, 1:]], 1).flatten(2).transpose(1, 2)
 
     def compare(self, crop: Embedding, example: Embedding, notes: Tensor) -> Tensor:
-        """Pair by pair, [P, 6]: the logit, then the step from the crop's window to the thing's."""
+        """Pair by pair, [P, 9]: the logit, the step from the crop's window to the thing's, and
+        the thing's skew."""
         weights, cover = notes[..., :1], notes[..., 1:2]
         fine, deep = example.fine @ crop.fine.mT, example.deep @ crop.deep.mT
         near, near_deep = _pick(fine, self.near_fine), _pick(deep, self.near_deep)
@@ -125,8 +129,9 @@ class Verifier(nn.Module):
         # The moments of the flow hold most of the pose: shift, stretch and turn.
         flow = attention @ self.offsets.to(attention.dtype)
         basis = self.basis.to(flow.dtype)
-        moments = ((basis @ (weights * flow)) / (basis.square() @ weights)).flatten(1)
-        shape = (basis[1:].square() @ cover)[..., 0].log()
+        all_moments = ((basis @ (weights * flow)) / (basis.square() @ weights + 1e-5)).flatten(1)
+        moments = all_moments[:, :6]
+        shape = (basis[1:3].square() @ cover)[..., 0].log()
         traits = [
             F.relu(self.layout(wide.flatten(1))),
             wide.amax((2, 3)),
@@ -138,9 +143,13 @@ class Verifier(nn.Module):
             crop.tone + 1,
             shape[:, :1] - shape[:, 1:],
         ]
-        answer = self.head(torch.cat(traits, 1))
+        hidden = self.head[:2](torch.cat(traits, 1))
+        answer = self.head[2](hidden)
         logit = 3 * answer[:, :1] + self.plain(8 * summary - 4)
-        return torch.cat([logit, 0.2 * answer[:, 1:] + self.fit(moments)], 1)
+        step = 0.2 * answer[:, 1:] + self.fit(moments)
+        if self.skew is None:
+            return torch.cat([logit, step, 0 * step[:, :3]], 1)
+        return torch.cat([logit, step, self.skew(torch.cat([0.05 * hidden, all_moments], 1))], 1)
 
 
 def _neighbours(side: int, reach: int) -> Tensor:

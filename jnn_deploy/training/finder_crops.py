@@ -87,4 +87,6 @@ def truth(
     overlap *= np.abs(poses.wrapped(windows[:, None, 4] - wanted[:, 4])) < 0.9
     overlap *= scene[:, None] == facts["scene_of"]
     own = overlap[:, None] * (rivals[..., None] == facts["query_of"])
-    return own.max(2), poses.steps_between(windows[:, None], wanted[own.argmax(2)])
+    thing = own.argmax(2)
+    steps = poses.steps_between(windows[:, None], wanted[thing])
+    return own.max(2), np.concatenate([steps, facts["skews"][thing]], 2)

@@ -84,7 +84,7 @@ class ScoutLoss(Objective):
             "shapes": np.stack([each.shape for each in examples]),
             **{
                 name: getattr(crowd, name)
-                for name in ("kin", "turns", "sizes", "scene_of", "query_of", "poses")
+                for name in ("kin", "turns", "sizes", "scene_of", "query_of", "poses", "skews")
             },
             "seed": rng.integers(1 << 31, size=1),
         }
@@ -127,7 +127,7 @@ class FinderLoss(ScoutLoss):
                 scale = 1.5 * float(tensor.detach().std())
             elif name.startswith(("verifier.project", "verifier.middle", "verifier.detail")):
                 scale = 0.15
-            elif name.startswith(("verifier.fit", "verifier.plain", "verifier.hues")):
+            elif name.startswith(("verifier.fit", "verifier.plain", "verifier.hues", "verifier.skew")):
                 scale = 2.0
             if tensor.requires_grad:
                 groups.append({"params": [tensor], "lr": lr * scale})
@@ -162,15 +162,16 @@ class FinderLoss(ScoutLoss):
 
 
 def verifier_loss(answers: Tensor, overlap: Tensor, steps: Tensor) -> dict[str, Tensor]:
-    """`answers` [crops, rivals, 6], each pair's `overlap` with its thing, and the `steps` to it."""
+    """`answers` [crops, rivals, 9], each pair's `overlap` with its thing, and the `steps` to it."""
     logits, target = answers[..., 0], ((overlap - 0.33) / 0.3).clamp(0, 1)
     match = F.binary_cross_entropy_with_logits(logits, target, reduction="none").sum(1).mean()
     chances = F.pad(logits, [0, 1]).log_softmax(1)[:, :-1]
     choice = -(chances * (overlap > 0.55)).sum() / len(logits)
     near = overlap > 0.35
-    error = F.smooth_l1_loss(answers[..., 1:], steps, beta=0.01, reduction="none").sum(2)
-    pose = (error * near).sum() / near.sum().clamp(min=1)
-    return {"match": 2 * match, "choice": choice, "pose": 5 * pose}
+    errors = F.smooth_l1_loss(answers[..., 1:], steps, beta=0.01, reduction="none")
+    errors = (errors * near[..., None]).sum((0, 1)) / near.sum().clamp(min=1)
+    pose, skew = errors[:5].sum(), errors[5:].sum()
+    return {"match": 2 * match, "choice": choice, "pose": 5 * pose, "skew": 2 * skew}
 
 
 def _as_crowd(pairs: Pairs) -> Crowd:
@@ -191,4 +192,5 @@ def _as_crowd(pairs: Pairs) -> Crowd:
     queries = [pairs.queries[pairs.labels.index(label)] for label in labels]
     kin, turns = np.arange(len(labels)), np.zeros(len(labels), np.float32)
     scenes = [scene.image for scene in pairs.scenes]
-    return Crowd(queries, kin, turns, sizes, scenes, scene_of, query_of, found)
+    skews = np.zeros((len(found), 3), np.float32)
+    return Crowd(queries, kin, turns, sizes, scenes, scene_of, query_of, found, skews)
