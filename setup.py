@@ -7,6 +7,7 @@ setup(
     package_dir={"jnn_deploy._kernels": "cpp_ext"},
     package_data={
         "jnn_deploy": ["py.typed", "shipped/*", "_support/*.css", "*/page/*"],
+        "jnn_deploy.models.kinds": ["*.json", "*.txt"],
         "jnn_deploy._kernels": ["*.cu"],
     },
 )

@@ -29,7 +29,7 @@ def measure(path: Path, counts: tuple[int, ...], runs: int) -> setting.Rows:
         gallery = Gallery(Query(str(n), few[n % FEW].pictures) for n in range(count))
         # Encoding is not what is timed, so the large gallery holds copies of 20 examples' caches.
         for n, entry in enumerate(gallery):
-            recognizer._encoded[entry] = recognizer._caches(few[n % FEW])
+            recognizer._encoded[entry] = recognizer.encoded(few[n % FEW])
         return lambda _: recognizer.score(image, gallery)
 
     times = take_turns(calls | {f"{n} examples": scoring(n) for n in counts}, runs, warmup=1)

@@ -1,4 +1,4 @@
-// A frame's octaves, the scout's sheets and the verifier's crops. jnn_deploy/imaging/octaves.py is
+// A frame's octaves, and the sheets and crops drawn from them. jnn_deploy/imaging/octaves.py is
 // the same on a CPU, to a grey level or two; jnn_deploy/cuda/pyramid.py launches these.
 
 constexpr int GROUND = 128;
@@ -9,7 +9,6 @@ struct Octave {
   int pitch, width, height, unused;
 };
 
-// See jnn_deploy/engines/finder/sheets.py.
 struct Panel {
   int octave;
   float left, top, step;
@@ -74,14 +73,13 @@ extern "C" __global__ void draw_sheet(const Octave* __restrict__ octaves,
     sheet[((long long)y * width + x) * 3 + c] = total > 0 ? (int)(sum[c] / total + 0.5f) : GROUND;
 }
 
-// Grid: (x, y, crop) of `crops`, for the spots from `first` on. A crop is `widening` windows wide.
+// Grid: (x, y, crop) of `crops`, for the rows of this `frame`. A crop is `widening` poses wide.
 extern "C" __global__ void cut_crops(const Octave* __restrict__ octaves,
-                                     const Row* __restrict__ spots, const int* __restrict__ count,
-                                     unsigned char* __restrict__ crops, int octave_count, int first,
-                                     int side, float widening) {
+                                     const Row* __restrict__ rows, unsigned char* __restrict__ crops,
+                                     int octave_count, int frame, int side, float widening) {
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-  if (x >= side || y >= side || first + (int)blockIdx.z >= *count) return;
-  const Pose window = spots[first + blockIdx.z].pose;
+  if (x >= side || y >= side || (int)rows[blockIdx.z].frame != frame) return;
+  const Pose window = rows[blockIdx.z].pose;
   const float step = fmaxf(window.w, window.h) * widening / side;
   const int wanted = (int)log2f(fmaxf(1.f, step * SHARPNESS));
   const int octave = wanted < octave_count ? wanted : octave_count - 1;
@@ -93,12 +91,12 @@ extern "C" __global__ void cut_crops(const Octave* __restrict__ octaves,
   const float v = (window.y - across * s + down * c) / (1 << octave) - 0.5f;
   const int i = (int)floorf(u), j = (int)floorf(v);
   for (int k = 0; k < 3; ++k) {
-    float rows[2];
+    float lines[2];
     for (int n = 0; n < 2; ++n) {
       const float left = pixel(image, i, j + n)[k];
-      rows[n] = left + (u - i) * (pixel(image, i + 1, j + n)[k] - left);
+      lines[n] = left + (u - i) * (pixel(image, i + 1, j + n)[k] - left);
     }
     crops[(((long long)blockIdx.z * side + y) * side + x) * 3 + k] =
-        (int)(rows[0] + (v - j) * (rows[1] - rows[0]));
+        (int)(lines[0] + (v - j) * (lines[1] - lines[0]) + 0.5f);
   }
 }

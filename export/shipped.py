@@ -85,31 +85,53 @@ def sources(material: Path) -> tuple[Crowds, Crowds]:
     return Crowds(rest, photos), Crowds(art or rest, other_photos)
 
 
-def pack(checkpoint: Path, conf: float, path: Path) -> None:
-    """A bundle whose graphs point into its checkpoint, so that the weights are stored once."""
-    content = describe(load_model(checkpoint, conf=conf).model)
+def pack(checkpoint: Path, photos: Path, path: Path) -> None:
+    """A bundle whose graphs point into its checkpoint, so that the weights are stored once.
+
+    INT8 is calibrated on `photos`.
+    """
+    content = describe(load_model(checkpoint, conf=CONF).model)
     state = {name: tensor.contiguous() for name, tensor in content["model"].items()}
     with tempfile.TemporaryDirectory() as scratch, bundle.staging(path) as staged:
         weights = staged / f"{path.stem}.safetensors"
         safetensors.torch.save_file(state, weights, {"jnn": json.dumps(content["jnn"])})
         weights.chmod(0o644)
-        plain = export(weights, Export(Path(scratch), path.stem, trt=False), say)
-        stored, graphs = weights.read_bytes(), {}
-        for role, described in plain.manifest.graphs.items():
-            model, graphs[role] = graph.load(plain.graph_file(role)), described
-            for tensor in model.graph.initializer:
-                if len(tensor.raw_data) > 4096 and (at := stored.find(tensor.raw_data)) > 0:
-                    graph.point_to_file(tensor, weights.name, at, len(tensor.raw_data))
-                    graphs[role] = replace(described, weights=weights.name)
+        job = Export(Path(scratch), path.stem, "int8", photos, trt=False, also_fp16=True)
+        plain, graphs = export(weights, job, say), {}
+        for key, described in plain.manifest.graphs.items():
+            model = graph.load(plain.file(described.file))
+            shares = _point_into(model, weights, state)
+            graphs[key] = replace(described, weights=weights.name if shares else None)
             onnx.save(model, staged / described.file)
-        shutil.copy(plain.file(plain.manifest.probe or ""), staged)
+        for name in (plain.manifest.probe or "", *plain.manifest.assets.values()):
+            shutil.copy(plain.file(name), staged)
         manifest = replace(
             plain.manifest,
+            precision="fp32",
+            faster=("int8", "bf16", "fp16"),
             graphs=graphs,
             files={file.name: sha256(file) for file in sorted(staged.iterdir())},
             checkpoint=Origin(weights.name, sha256(weights)),
         )
         bundle.publish(staged, path, manifest)
+
+
+def _point_into(model: onnx.ModelProto, weights: Path, state: dict[str, torch.Tensor]) -> bool:
+    """Whether any tensor was found there. One in FP16 becomes a cast of its FP32 source."""
+    stored, found = weights.read_bytes(), False
+    sources = {x.half().numpy().tobytes(): x.numpy().tobytes() for x in state.values()}
+    for tensor in model.graph.initializer:
+        half = tensor.data_type == onnx.TensorProto.FLOAT16
+        content = sources.get(tensor.raw_data, b"") if half else tensor.raw_data
+        if len(content) > 4096 and (at := stored.find(content)) > 0:
+            graph.point_to_file(tensor, weights.name, at, len(content))
+            found = True
+            if half:
+                name, tensor.name = tensor.name, f"{tensor.name}_source"
+                cast = onnx.helper.make_node("Cast", [tensor.name], [name], to=tensor.data_type)
+                model.graph.node.insert(0, cast)
+                tensor.data_type = onnx.TensorProto.FLOAT
+    return found
 
 
 @click.command(cls=Command, help=__doc__)
@@ -148,7 +170,7 @@ def main(
         start = folder / "last.pt"
         if backbone and name == "scout":
             start = with_backbone(start, backbone)
-    pack(best, CONF, path)
+    pack(best, material / "photos", path)
 
 
 if __name__ == "__main__":

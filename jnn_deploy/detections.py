@@ -26,6 +26,7 @@ class Detections:
     angle: NDArray[np.float32] = _FROM_THE_BOXES  # degrees, counter-clockwise on screen
     corners: NDArray[np.float32] = _FROM_THE_BOXES  # [n, 4, 2], from the example's top left
     example_id: NDArray[np.int64] = _FROM_THE_BOXES  # which of the query's pictures matched
+    mirrored: NDArray[np.bool_] = _FROM_THE_BOXES  # its corners then run counter-clockwise
 
     def __post_init__(self) -> None:
         count = len(self.names)
@@ -34,6 +35,7 @@ class Detections:
             "angle": np.zeros(count, np.float32),
             "corners": np.asarray(self.xyxy)[:, [[0, 1], [2, 1], [2, 3], [0, 3]]],
             "example_id": np.zeros(count, np.int64),
+            "mirrored": np.zeros(count, bool),
         }
         for name, value in upright.items():
             if getattr(self, name) is None:
@@ -53,14 +55,17 @@ class Detections:
         """From [n, 6] of x1, y1, x2, y2, confidence and class_id, or from an engine's rows."""
         rows = row.widened(rows) if rows.shape[1] == row.PUBLIC_WIDTH else rows
         places, pose = rows[:, row.QUERY].astype(np.int64), rows[:, row.POSE]
+        corners, mirrored = poses.corners(pose, rows[:, row.SKEW]), rows[:, row.VARIANT] % 2 > 0
+        corners[mirrored] = corners[mirrored][:, [1, 0, 3, 2]]
         return cls(
             rows[:, row.BOX].copy(),
             rows[:, row.SCORE].copy(),
             places,
             [names[n] for n in places],
             angle=np.degrees(pose[:, 4]),
-            corners=poses.corners(pose),
+            corners=corners,
             example_id=rows[:, row.EXAMPLE].astype(np.int64),
+            mirrored=mirrored,
         )
 
     @property
@@ -87,6 +92,7 @@ class Detections:
             "xyxy": _rounded(self.xyxy, 2),
             "angle": _rounded(self.angle, 2),
             "corners": _rounded(self.corners, 2),
+            "mirrored": self.mirrored.tolist(),
         }
         if self.tracker_id is not None:
             columns["track"] = [None if n < 0 else n for n in self.tracker_id.tolist()]

@@ -1,35 +1,29 @@
 """`Detector`: example pictures in, boxes out."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from jnn_deploy._binding import Binding
-from jnn_deploy._runner import Runner
 from jnn_deploy._support.files import PathLike
-from jnn_deploy.cuda.device import DeviceArray
+from jnn_deploy.bundle.named import MODELS
+from jnn_deploy.counting import tally
+from jnn_deploy.counting.by_kind import count_by_kind
 from jnn_deploy.detections import Detections
-from jnn_deploy.engines.contract import Engine, Handle, Job
-from jnn_deploy.engines.search import Search
+from jnn_deploy.engines.contract import Engine, Handle
 from jnn_deploy.errors import JnnError
-from jnn_deploy.imaging.frames import AnyFrame, GpuFrame
-from jnn_deploy.imaging.images import Color
-from jnn_deploy.imaging.rows import PUBLIC_WIDTH, Rows, no_rows
-from jnn_deploy.query import Images, Query, listed, names_of
+from jnn_deploy.imaging.images import Color, to_picture
+from jnn_deploy.methods.options import Search
+from jnn_deploy.query import Images, Query, listed
+from jnn_deploy.search.bound import BoundSearch
+from jnn_deploy.search.model import OpenModel
 from jnn_deploy.stream import Stream
 
 Queries = Query | Sequence[Query]
-MAX_BATCH = 1024
-_KEPT_BINDINGS = 4
 
 
 class Pending:
     """A user's receipt for submitted frames. On a GPU they may still be running."""
 
-    def __init__(self, handle: Handle, names: list[str], single: bool) -> None:
+    def __init__(self, handle: Handle, names: Mapping[int, str], single: bool) -> None:
         self._handle, self._names, self._single = handle, names, single
 
     def wait(self) -> Any:
@@ -43,39 +37,12 @@ class Pending:
         return found[0] if self._single else found
 
 
-class _Finishing(Handle):
-    """An engine's rows, with what is left to the host: `refine`, the limits and the user's ids."""
+class Detector(OpenModel):
+    """With no `engine`, the shipped model. It may be called from several threads.
 
-    def __init__(
-        self, handle: Handle, engine: Engine, binding: Binding, job: Job, frames: list[AnyFrame]
-    ) -> None:
-        self._handle, self._engine, self._binding, self._job = handle, engine, binding, job
-        self._rows: list[Rows] | None = None  # type: ignore[assignment]
-        self._frames = frames
-        if job.search.refine:  # now, since the caller may reuse its arrays once it has submitted
-            self.wait()
-        self._frames = []
-
-    def wait(self) -> list[Rows]:
-        if self._rows is None:
-            found = self._handle.wait()
-            frames: Sequence[AnyFrame | None] = self._frames or [None] * len(found)
-            self._rows = [
-                self._binding.finished(rows, frame, self._job)
-                for rows, frame in zip(found, frames, strict=True)
-            ]
-        return self._rows
-
-    def on_device(self, ids: NDArray[np.integer] | None = None) -> list[DeviceArray]:
-        search = self._job.search
-        if self._engine.stream is not None and (search.filters or search.refine):
-            arrays = (self._engine.resident(rows[:, :PUBLIC_WIDTH]) for rows in self.wait())
-            return cast(list[DeviceArray], list(arrays))
-        return self._handle.on_device(self._binding.order)
-
-
-class Detector(Runner):
-    """With no `engine`, the shipped model. It may be called from several threads."""
+    The model for `match="kind"` is opened at the first query that needs it: `kinds` if that is
+    given, and else the one that jnn-export kinds has put in the cache.
+    """
 
     def __init__(
         self,
@@ -84,10 +51,13 @@ class Detector(Runner):
         precision: str = "auto",
         device: str = "auto",
         threads: int | None = None,
+        *,
+        kinds: PathLike | Engine | None = None,
     ) -> None:
         super().__init__("detector", engine, backend, precision, device, threads)
-        self._bindings: OrderedDict[tuple[Query, ...], Binding] = OrderedDict()
-        self._warned = False  # of queries that look alike
+        self._choices, self._given = (backend, precision, device, threads), {"kind": kinds}
+        self._others: dict[str, OpenModel] = {}  # by what they match
+        self._told: set[str] = set()
 
     def encode(
         self,
@@ -100,18 +70,45 @@ class Detector(Runner):
         color: Color = "bgr",
         rotation: float | None = None,
         unlike: Images | Query | None = None,
+        **looks: Any,
     ) -> Query:
         """A query from one example or several, a folder of them, or a saved query.
 
         `box` cuts the example out of a larger picture; with `time`, out of that second of a video.
         `rotation` is how far it may be turned, in degrees either way. `unlike` holds pictures of
-        what it must not be taken for.
+        what it must not be taken for. `looks` are `match`, `words`, `turns`, `mirror` and `colour`.
         """
-        query = Query.of(
-            images, name, conf, box=box, time=time, color=color, rotation=rotation, unlike=unlike
-        )
-        self._caches(query)
+        cut: dict[str, Any] = {"box": box, "time": time, "color": color}
+        query = Query.of(images, name, conf, rotation=rotation, unlike=unlike, **cut, **looks)
+        for model in self._models_for(query):
+            model.encoded(query)
         return query
+
+    def describe(
+        self,
+        words: str,
+        name: str | None = None,
+        conf: float | None = None,
+        *,
+        unlike: Images | Query | None = None,
+    ) -> Query:
+        """A query from a few words of English, which are also its name unless one is given."""
+        return self.encode(Query.described(words, name), conf=conf, unlike=unlike)
+
+    def most_like(self, query: Query) -> list[list[str]]:
+        """For each picture of a query by kind, the everyday nouns that it was taken for."""
+        caches = (cache for model in self._models_for(query) for cache in model.encoded(query))
+        return [cache["most_like"] for cache in caches if "most_like" in cache]
+
+    def bind(self, queries: Queries, **options: Any) -> BoundSearch:
+        """Call it with a frame to get what `detect` gives with these queries and options."""
+        return self.bind_ids(dict(enumerate(listed(queries))), Search.of(options))
+
+    def bind_ids(
+        self, queries: Mapping[int, Query], options: Search, names: Mapping[int, str] | None = None
+    ) -> BoundSearch:
+        """As `bind`, with the class ids and names that results are to carry."""
+        return BoundSearch(self, self._models_for, queries, options, self._told, names)
 
     def detect(
         self,
@@ -165,9 +162,32 @@ class Detector(Runner):
         `stream` is the CUDA stream on which they are being made. The rest are fields of `Search`.
         """
         options |= {"color": color, "roi": roi, "tile": tile, "exclusive": exclusive}
-        search, sought = Search.of({"conf": conf, "iou": iou, **options}), listed(queries)
-        handle = self._submit(frames, sought, search, _stream_handle(stream))
-        return Pending(handle, names_of(sought), single=False)
+        search = self.bind(queries, conf=conf, iou=iou, **options)
+        return Pending(search.submit(frames, _stream_handle(stream)), search.names, single=False)
+
+    def count(
+        self,
+        photo: Any,
+        boxes: Sequence[Any] | Query,
+        unlike: Sequence[Any] = (),
+        *,
+        name: str = "thing",
+        match: str | None = None,
+        color: Color = "bgr",
+    ) -> Detections:
+        """Every thing like those in `boxes`, and unlike those in `unlike`: both are in this photo.
+
+        In place of `boxes`, a query counts a thing that was cut from another photo.
+        """
+        picture = to_picture(photo, color)
+        wrong = tally.checked_boxes(() if unlike is None else unlike, picture.size, "unlike")
+        right = [] if isinstance(boxes, Query) else tally.checked_boxes(boxes, picture.size, "box")
+        query = boxes if isinstance(boxes, Query) else tally.query_of(picture, right, name)
+        if not query.pictures or (query := Query.of(query, match=match)).match == "both":
+            raise JnnError("counting needs an example picture, and match 'appearance' or 'kind'")
+        if "kind" in (query.match, self.engine.method.match):
+            return count_by_kind(self, picture, query, wrong)
+        return tally.Tally(self, picture, query, right).count(unlike=wrong)
 
     def stream(
         self,
@@ -182,57 +202,27 @@ class Detector(Runner):
 
     def close(self) -> None:
         super().close()
-        self._bindings.clear()
+        while self._others:
+            self._others.popitem()[1].close()
 
-    def _submit(
-        self,
-        frames: Sequence[object],
-        queries: tuple[Query, ...],
-        search: Search,
-        stream: int | None = None,
-    ) -> Handle:
-        engine = self.engine
-        if len(frames) > MAX_BATCH:
-            raise JnnError(f"give at most {MAX_BATCH:,} frames at a time, not {len(frames):,}")
-        self._needs_finder({"min_size": search.min_size, "refine": search.refine})
-        ready = [engine.take(frame, search.color) for frame in frames]
-        if not (ready and queries):
-            return Handle([no_rows() for _ in ready])
-        if search.refine and any(isinstance(frame, GpuFrame) for frame in ready):
-            raise JnnError("refine works on the host's pixels", "give it frames in host memory")
-        binding, job = self._job(queries, search)
-        handle = engine.submit(ready, binding.bound, binding.before_refining(job), stream)
-        return _Finishing(handle, engine, binding, job, ready)
+    def _models_for(self, query: Query) -> list[OpenModel]:
+        """A query that asks for nothing special goes to this detector's own model."""
+        if query.match == "appearance":
+            return [self]
+        matches = ["kind", "appearance"] if query.match == "both" else [query.match]
+        return [self._model(match) for match in matches]
 
-    def _revisit(
-        self,
-        frames: Sequence[AnyFrame],
-        expected: Sequence[Rows],
-        queries: tuple[Query, ...],
-        search: Search,
-        conf: np.ndarray,
-    ) -> list[Rows]:
-        """Look only where things are expected. Of the rows, the query, example and pose count."""
-        binding, job = self._job(queries, search)
-        job = job._replace(conf=conf[binding.order])
-        spots = [binding.spots(rows) for rows in expected]
-        found = self.engine.revisit(frames, spots, binding.bound, binding.before_refining(job))
-        return [
-            binding.finished(rows, frame, job) for rows, frame in zip(found, frames, strict=True)
-        ]
-
-    def _job(self, queries: tuple[Query, ...], search: Search) -> tuple[Binding, Job]:
+    def _model(self, match: str) -> OpenModel:
+        if self.engine.method.match == match:
+            return self
         with self._lock:
-            if queries not in self._bindings:
-                if len(self._bindings) >= _KEPT_BINDINGS:
-                    self._bindings.popitem(last=False)
-                self._bindings[queries] = Binding.of(self.engine, queries, self._caches)
-            self._bindings.move_to_end(queries)
-            binding = self._bindings[queries]
-            if not (search.exclusive or self._warned):
-                self._warned = binding.warn_of_look_alikes()
-        conf = binding.thresholds(self.manifest.conf if search.conf is None else search.conf)
-        return binding, Job(search, conf, self.manifest.iou if search.iou is None else search.iou)
+            if match not in self._others:
+                name = next(name for name, model in MODELS.items() if model.match == match)
+                other = OpenModel("detector", self._given.get(match) or name, *self._choices)
+                if other.engine.method.match != match:
+                    raise JnnError(f"{other} does not match by {match}", f"run jnn-export {name}")
+                self._others[match] = other
+            return self._others[match]
 
 
 def _stream_handle(stream: Any) -> int | None:

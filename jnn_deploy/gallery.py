@@ -11,9 +11,9 @@ import numpy as np
 
 from jnn_deploy._support.files import PathLike
 from jnn_deploy.bundle import archive
-from jnn_deploy.engines.base import Cache
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import Color, ImageLike, decode_image, to_picture
+from jnn_deploy.methods.base import Cache
 from jnn_deploy.query import Query, query_paths
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What to look for: pictures, a name and some settings. A query belongs to no model."""
+"""What to look for: pictures or words, a name and some settings. A query belongs to no model."""
 
 import hashlib
 import io
@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,6 @@ from PIL import Image
 from jnn_deploy._support.files import PathLike
 from jnn_deploy.bundle import archive
 from jnn_deploy.bundle.manifest import MAX_EXAMPLES
-from jnn_deploy.engines.search import check_fraction
 from jnn_deploy.errors import JnnError, check_query_names
 from jnn_deploy.imaging.images import (
     Color,
@@ -30,11 +29,35 @@ from jnn_deploy.imaging.images import (
     to_artwork,
     to_picture,
 )
-from jnn_deploy.imaging.views import as_rect, clipped
+from jnn_deploy.imaging.views import Rect, as_rect, clipped
+from jnn_deploy.methods.options import check_fraction, check_names
 
 SUFFIX = ".jnnq"
 Images = ImageLike | Sequence[ImageLike]
+MATCHES, COLOURS = ("appearance", "kind", "both"), ("similar", "same", "any")
+LOOKS = ("match", "words", "turns", "mirror", "colour")  # the fields that `Query.of` passes on
+_LEAST_SIDES = (2, 6)  # pixels: an example's shorter and longer side
+_SURROUNDINGS, _LARGEST_SURROUNDINGS = 4, 1024  # in an example's sizes each way, and pixels
 _LEAST_CONTRAST = 4  # grey levels between a picture's darkest and lightest pixel
+
+
+class Surroundings(NamedTuple):
+    """The photo that an example was cut from, or the part of it that is near."""
+
+    photo: Image.Image
+    box: Rect
+
+    @classmethod
+    def of(cls, photo: Image.Image, box: Rect) -> "Surroundings":
+        reach = _SURROUNDINGS * max(box[2] - box[0], box[3] - box[1])
+        near = clipped(
+            (box[0] - reach, box[1] - reach, box[2] + reach, box[3] + reach), *photo.size, "box"
+        )
+        part = photo.crop(near)
+        part.thumbnail((_LARGEST_SURROUNDINGS,) * 2)
+        zoom = part.width / (near[2] - near[0])
+        left, top, right, bottom = (round(x * zoom) for x in np.subtract(box, near[:2] * 2))
+        return cls(part, (left, top, right, bottom))
 
 
 class _Index(archive.Header):
@@ -44,6 +67,12 @@ class _Index(archive.Header):
     masks: list[str | None] = []  # noqa: RUF012  (msgspec copies it)
     unlike: list[str] = []  # noqa: RUF012
     rotation: float = 0.0
+    match: str = "appearance"
+    words: list[str] = []  # noqa: RUF012
+    turns: int = 1
+    mirror: bool = False
+    colour: str = "similar"
+    surroundings: list[tuple[str, Rect] | None] = []  # noqa: RUF012
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,19 +84,50 @@ class Query:
     unlike: tuple[Image.Image, ...] = ()  # what it must not be taken for
     masks: tuple[Image.Image | None, ...] = ()  # if given, each picture's alpha
     named: bool = field(default=True, repr=False)  # false if the name was made up for it
+    match: str = "appearance"  # or "kind", or "both"
+    words: tuple[str, ...] = ()  # descriptions, for a match by kind
+    turns: int = 1  # it may lie at any of this many even turns
+    mirror: bool = False
+    colour: str = "similar"  # or "same", or "any"
+    surroundings: tuple[Surroundings | None, ...] = field(default=(), repr=False)  # of each picture
 
     def __post_init__(self) -> None:
-        check_examples(len(self.pictures))
+        self._check_looks()
+        check_examples(len(self.pictures) + len(self.words))
         check_examples(self.examples)
         if self.conf is not None:
             check_fraction(self.conf, "conf")
         if not (isinstance(self.rotation, Real) and 0 <= self.rotation <= 180):
             raise JnnError(f"rotation must be 0 to 180 degrees, not {self.rotation!r}")
-        missing = (None,) * (len(self.pictures) - len(self.masks))
-        object.__setattr__(self, "masks", (*self.masks, *missing)[: len(self.pictures)])
+        for name in ("masks", "surroundings"):
+            padded = (*getattr(self, name), *[None] * len(self.pictures))
+            object.__setattr__(self, name, padded[: len(self.pictures)])
         for picture, mask in zip(self.pictures, self.masks, strict=True):
             if mask and mask.size != picture.size:
                 raise JnnError(f"a mask of {mask.size} does not fit its picture of {picture.size}")
+
+    def _check_looks(self) -> None:
+        for name, known in (("match", MATCHES), ("colour", COLOURS)):
+            if (value := getattr(self, name)) not in known:
+                raise JnnError(f"there is no {name} {value!r}", f"choose from {', '.join(known)}")
+        if not (isinstance(self.turns, Integral) and 1 <= self.turns <= 24):
+            raise JnnError(f"turns must be a whole number from 1 to 24, not {self.turns!r}")
+        words = _as_list(self.words)
+        if not all(isinstance(each, str) and each.strip() for each in words):
+            raise JnnError(f"a description must be a few words, not {self.words!r}")
+        object.__setattr__(self, "words", tuple(" ".join(each.split()) for each in words))
+        object.__setattr__(self, "mirror", bool(self.mirror))
+        if self.words and self.match == "appearance":
+            raise JnnError("words match by kind, not by appearance", "give match 'kind' or 'both'")
+        if self.match == "both" and not self.pictures:
+            raise JnnError(
+                f"match 'both' needs a picture of {self.name}", "give one, or use 'kind'"
+            )
+
+    @classmethod
+    def described(cls, words: str, name: str | None = None) -> "Query":
+        query = cls(str(name), (), named=name is not None, match="kind", words=(words,))
+        return query if query.named else replace(query, name=query.words[0])
 
     @classmethod
     def of(
@@ -81,6 +141,7 @@ class Query:
         color: Color = "bgr",
         rotation: float | None = None,
         unlike: "Images | Query | None" = None,
+        **looks: Any,
     ) -> "Query":
         """From one picture or several, a folder of them, or a saved query.
 
@@ -89,11 +150,15 @@ class Query:
         if isinstance(images, (str, os.PathLike)) and _is_saved(Path(images)):
             images = cls.load(images)
         query = images if isinstance(images, Query) else cls._read(images, time, color)
-        changes: dict[str, Any] = {"conf": conf, "rotation": rotation}
+        check_names(looks, LOOKS)
+        changes: dict[str, Any] = {"conf": conf, "rotation": rotation, **looks}
+        if looks.get("words") and query.match == "appearance":
+            changes["match"] = looks.get("match") or "kind"
         changes |= {} if name is None else {"name": str(name), "named": True}
         changes = {k: v for k, v in changes.items() if v is not None and v != getattr(query, k)}
         if box is not None:
             rects = [clipped(as_rect(box, "box"), *p.size, "box") for p in query.pictures]
+            changes["surroundings"] = tuple(map(Surroundings.of, query.pictures, rects))
             for key in ("pictures", "masks"):
                 layers = zip(getattr(query, key), rects, strict=True)
                 changes[key] = tuple(layer and layer.crop(rect) for layer, rect in layers)
@@ -125,9 +190,27 @@ class Query:
                     "give a picture that shows the thing, with its outline",
                 )
 
+    def refuse_unusable(self) -> None:
+        for picture in (*self.pictures, *self.unlike):
+            if (np.sort(picture.size) < _LEAST_SIDES).any():
+                raise JnnError(
+                    f"a picture of the query {self.name!r} is only {picture.width}x{picture.height}",
+                    f"give one of at least {_LEAST_SIDES[1]} px; a box is X1,Y1,X2,Y2",
+                )
+        self.refuse_blanks()
+
     @property
     def examples(self) -> int:
-        return len(self.pictures) + len(self.unlike)
+        """As a model holds them: a mirrored or a negative picture counts again."""
+        forms = (1 + self.mirror) * (1 + (self.colour == "any"))
+        return forms * (len(self.pictures) + len(self.unlike)) + len(self.words)
+
+    def options(self, match: str) -> dict[str, object]:
+        """What it asks of the model that matches it so, and not every model can do."""
+        if (self.match, match) == ("both", "kind"):  # the other model honours them
+            return {}
+        asked = {"rotation": self.rotation, "unlike": self.unlike, "mirror": self.mirror}
+        return asked | {"turns": self.turns > 1, "colour": self.colour != "similar"}
 
     @property
     def cutouts(self) -> list[Image.Image]:
@@ -140,19 +223,24 @@ class Query:
     @cached_property
     def digest(self) -> bytes:
         """The same for queries that are the same."""
-        parts = hashlib.sha256(
-            repr((self.name, self.conf, self.rotation, len(self.unlike))).encode()
-        )
+        settings = self.name, self.conf, self.rotation, len(self.unlike)
+        looks = [(key, x) for key in LOOKS if (x := getattr(self, key)) != getattr(Query, key)]
+        parts = hashlib.sha256(repr((*settings, *looks)).encode())
         for picture in (*self.cutouts, *self.unlike):
             parts.update(repr(picture.size).encode() + picture.tobytes())
         return parts.digest()
 
     def joined(self, other: "Query") -> "Query":
-        """With the other's pictures as further examples."""
+        """With the other's pictures and words as further examples."""
+        own = {key: getattr(self, key) for key in ("match", "turns", "mirror", "colour")}
+        looks = {k: getattr(other, k) if x == getattr(Query, k) else x for k, x in own.items()}
         return replace(
             self,
+            **looks,
+            words=self.words + other.words,
             pictures=self.pictures + other.pictures,
             masks=self.masks + other.masks,
+            surroundings=self.surroundings + other.surroundings,
             unlike=self.unlike + other.unlike,
             rotation=max(self.rotation, other.rotation),
         )
@@ -173,13 +261,23 @@ class Query:
             [member("mask", n, mask) if mask else None for n, mask in enumerate(self.masks)],
             [member("unlike", n, picture) for n, picture in enumerate(self.unlike)],
             float(self.rotation),
+            self.match,
+            list(self.words),
+            int(self.turns),
+            self.mirror,
+            self.colour,
+            [
+                (member("surroundings", n, around.photo), around.box) if around else None
+                for n, around in enumerate(self.surroundings if self.match != "appearance" else ())
+            ],
         )
         archive.save(path, index, members.items())
 
     @classmethod
     def load(cls, path: PathLike) -> "Query":
         with archive.opened(path, "query", _Index) as (index, saved):
-            check_examples(max(len(index.masks), len(index.pictures) + len(index.unlike)))
+            listed_ = len(index.pictures) + len(index.unlike) + len(index.words)
+            check_examples(max(len(index.masks), len(index.surroundings), listed_))
 
             def picture(name: str) -> Image.Image:
                 return to_picture(decode_image(io.BytesIO(saved.read(name)), str(path)))
@@ -191,35 +289,55 @@ class Query:
                 index.rotation,
                 tuple(map(picture, index.unlike)),
                 tuple(picture(name).convert("L") if name else None for name in index.masks),
+                **{key: getattr(index, key) for key in LOOKS},
+                surroundings=tuple(
+                    Surroundings(picture(each[0]), each[1]) if each else None
+                    for each in index.surroundings
+                ),
             )
 
 
 @dataclass(frozen=True)
 class QuerySettings:
-    """Settings for a list of queries: a rotation for all, and the rest by name."""
+    """Settings for a list of queries: some for all, and the rest by name."""
 
     rotation: float | None = None
     conf: Mapping[str, float] = field(default_factory=dict)
     unlike: Mapping[str, Query] = field(default_factory=dict)
+    match: Mapping[str | None, str] = field(default_factory=dict)  # None: every query with pictures
+    looks: Mapping[str, Any] = field(default_factory=dict)  # turns, mirror and colour
+    texts: Sequence[Query] = ()  # further queries, or words for the query of the same name
 
     def applied(self, queries: Sequence[Query]) -> list[Query]:
-        check_query_names([*self.conf, *self.unlike], [query.name for query in queries])
-        return [
-            Query.of(
-                q,
-                None,
-                self.conf.get(q.name),
-                rotation=self.rotation,
-                unlike=self.unlike.get(q.name),
-            )
-            for q in queries
-        ]
+        queries = list(queries)
+        for text in self.texts:
+            if (
+                at := next((n for n, q in enumerate(queries) if q.name == text.name), None)
+            ) is None:
+                queries.append(text)
+            else:
+                queries[at] = queries[at].joined(text)
+        named = [*self.conf, *self.unlike, *filter(None, self.match)]
+        check_query_names(named, [query.name for query in queries])
+        return [self._applied(query) for query in queries]
+
+    def _applied(self, query: Query) -> Query:
+        """Settings of the finder are for the queries that it matches."""
+        match = self.match.get(query.name, self.match.get(None) if query.pictures else None)
+        if query.words and match == "appearance" and query.name not in self.match:
+            match = None
+        query = Query.of(
+            query, None, self.conf.get(query.name), unlike=self.unlike.get(query.name), match=match
+        )
+        if query.match == "kind":
+            return query
+        return Query.of(query, rotation=self.rotation, **self.looks)
 
 
 class Piece(Query):
     """Cut from a photo by a benchmark or a test, where a plain one is nobody's mistake."""
 
-    def refuse_blanks(self) -> None:
+    def refuse_unusable(self) -> None:
         pass
 
 

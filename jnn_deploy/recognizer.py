@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn_deploy._runner import Runner
 from jnn_deploy._support.files import PathLike
-from jnn_deploy.engines.base import Cache
-from jnn_deploy.engines.contract import Bound, Engine
-from jnn_deploy.engines.search import check_fraction
+from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.gallery import Gallery
 from jnn_deploy.imaging.images import Color, ImageLike, to_picture
 from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.methods.base import Bound, Cache
+from jnn_deploy.methods.options import check_fraction
 from jnn_deploy.query import Query, listed
+from jnn_deploy.search.model import OpenModel
 
 Examples = Gallery | Query | Sequence[Query]
 
@@ -32,7 +32,7 @@ class _Binding(NamedTuple):
     starts: np.ndarray  # where each entry's examples begin
 
 
-class Recognizer(Runner):
+class Recognizer(OpenModel):
     """It may be called from several threads."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Recognizer(Runner):
         color: Color = "bgr",
     ) -> Query:
         query = Query.of(images, name, conf, color=color)
-        self._caches(query)
+        self.encoded(query)
         return query
 
     def score(self, image: ImageLike, examples: Examples, *, color: Color = "bgr") -> Floats:
@@ -92,7 +92,7 @@ class Recognizer(Runner):
     def caches(self, gallery: Gallery) -> list[list[Cache]]:
         """Each entry's: from the gallery's file if this model made them, and else encoded."""
         return [
-            gallery.saved_caches(entry, self.identity) or self._caches(entry) for entry in gallery
+            gallery.saved_caches(entry, self.identity) or self.encoded(entry) for entry in gallery
         ]
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class Recognizer(Runner):
                 if isinstance(examples, Gallery):
                     caches = self.caches(examples)
                 else:
-                    caches = [self._caches(entry) for entry in entries]
+                    caches = [self.encoded(entry) for entry in entries]
                 known = _Binding(entries, engine.bind(caches), np.cumsum([0, *counts[:-1]]))
                 self._binding = known
             return known

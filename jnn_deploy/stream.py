@@ -7,23 +7,28 @@ import time
 import weakref
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jnn_deploy._watching import Searcher, Watcher
-from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import Color
-from jnn_deploy.query import Query, listed
+from jnn_deploy.methods.options import Search
+from jnn_deploy.query import Query, listed, names_of
 from jnn_deploy.video.pipeline import Pipeline
+from jnn_deploy.video.scheduler import Scheduler
 from jnn_deploy.video.shots import Ended, Event, Result, Sampling
 from jnn_deploy.video.sources import Reader, Reading, open_sources
 
+if TYPE_CHECKING:
+    from jnn_deploy.detector import Detector
+
 log = logging.getLogger("jnn_deploy")
-SEARCH_EVERY = 0.5  # seconds, for the finder
-_OWN_OPTIONS = "stride start end max_fps track batch audio search_every keep_skipped".split()
+MAX_HIDDEN = 60.0  # seconds
+_OWN_OPTIONS = (
+    "stride start end max_fps track batch audio search_every keep_skipped max_hidden endless"
+).split()
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Counters:
     worst_latency: float
     dropped: dict[str, int]  # by source
     reconnections: dict[str, int]
-    searches: dict[str, int] = field(default_factory=dict)  # frames that were searched whole
+    searches: dict[str, int] = field(default_factory=dict)  # frames that were searched
     slowing: float = 1.0  # cameras are searched this many times less often than was asked
 
     def __str__(self) -> str:
@@ -49,21 +54,22 @@ class Stream:
 
     `stride`, `start`, `end` and `max_fps` choose frames, and `keep_skipped` hands the others to
     `VideoWriter` too. `search_every` is the seconds between whole searches; 0 searches every frame.
-    `track` adds `tracker_id`. `batch` is the most frames that go to the engine together. `audio`
-    keeps the sound. The other options are the fields of `Search`.
+    `track` adds `tracker_id`, which a still thing keeps while it is covered, for up to `max_hidden`
+    seconds. `batch` is the most frames that go to the engine together. `audio` keeps the sound. An
+    `endless` stream waits for `add_source` when it has none. The other options are `Search`'s.
     A source that fails is logged at once, and raised when the others are done.
     """
 
     sampling: Sampling
     readers: list[Reader]
-    _watcher: Watcher
+    scheduler: Scheduler
     _pipeline: Pipeline
     _stop: threading.Event
     _tally: "_Tally"
 
     def __init__(
         self,
-        detector: Searcher,
+        detector: "Detector",
         sources: Any,
         queries: Query | Sequence[Query],
         *,
@@ -82,32 +88,42 @@ class Stream:
         audio: bool = False,
         search_every: float | None = None,
         keep_skipped: bool = False,
+        max_hidden: float = MAX_HIDDEN,
+        endless: bool = False,
         **options: Any,
     ) -> None:
         options |= {"conf": conf, "iou": iou, "roi": roi, "tile": tile, "exclusive": exclusive}
         search, engine = Search.of({"color": color, **options}, _OWN_OPTIONS), detector.engine
+        bound = detector.bind_ids(dict(enumerate(listed(queries))), search)
         if search_every is None:
-            search_every = SEARCH_EVERY if engine.manifest.finder else 0
-        if not (isinstance(search_every, (int, float, np.number)) and 0 <= search_every < math.inf):
-            raise JnnError(f"search_every must be 0 or more seconds, not {search_every!r}")
+            on_cpu = [each.method.search_every for each in bound.engines if each.stream is None]
+            following = [each.method.search_every for each in bound.engines if each.method.follows]
+            search_every = max(on_cpu or following, default=0)
+        for name, seconds in (("search_every", search_every), ("max_hidden", max_hidden)):
+            if not (isinstance(seconds, (int, float, np.number)) and 0 <= seconds < math.inf):
+                raise JnnError(f"{name} must be 0 or more seconds, not {seconds!r}")
+        for each in bound.engines:
+            each.method.check({"search_every": search_every})
         if batch is not None and batch < 1:
             raise JnnError(f"batch must be 1 or more, not {batch}")
         self.sampling = Sampling(stride, start, end, max_fps, keep_skipped)
         self.readers = open_sources(sources, stride)
         moving = [reader.name for reader in self.readers if not reader.still]
-        self._watcher = Watcher(detector, listed(queries), search, search_every, track, moving)
+        self.scheduler = Scheduler(bound, search_every, track, max_hidden, moving)
+        self._detector, self._next_id, self._lock = detector, len(bound.queries), threading.Lock()
         self._stop, self._tally = threading.Event(), _Tally()
         how = Reading(
             self.sampling, self._stop, audio, color, lambda x: engine.take(x, color, keep=True)
         )
-        following = self._watcher.schedule is not None
-        cameras = sum(reader.live for reader in self.readers) * following
+        follows = self.scheduler.follows and bool(moving or endless)
+        cameras = max(sum(reader.live for reader in self.readers), 8 * endless) * follows
         self._pipeline = Pipeline(
             self.readers,
             how,
-            self._watcher,
+            self.scheduler,
             batch or max(engine.max_batch, cameras),
-            overlap=engine.stream is not None and not following,
+            overlap=engine.stream is not None and not follows,
+            endless=endless,
         )
         self._events: Iterator[Event] | None = self._pipeline.events()
         self._results: Iterator[Result] | None = None
@@ -132,14 +148,45 @@ class Stream:
 
     def add(self, query: Query) -> int:
         """Look for this too, from the next frame on. Returns its class_id."""
-        return self._watcher.add(query)
+        query = self._detector.encode(query)
+        with self._lock:
+            now, number = self.scheduler.search, self._next_id
+            taken = [replace(query, name=name, named=True) for name in now.names.values()]
+            name = names_of([*taken, query])[-1]
+            if name in now.names.values():
+                raise JnnError(f"the stream has a query named {name!r}", "give another name")
+            self._seek({**now.queries, number: query}, {**now.names, number: name})
+            self._next_id += 1
+            return number
 
     def remove(self, query: Query | str) -> None:
-        self._watcher.remove(query)
+        with self._lock:
+            now = self.scheduler.search
+            rest = {n: q for n, q in now.queries.items() if query not in (q, now.names[n])}
+            if len(rest) == len(now.queries):
+                raise JnnError(f"the stream has no query {getattr(query, 'name', query)!r}")
+            self._seek(rest, {n: now.names[n] for n in rest})
+
+    def add_source(self, source: Any) -> None:
+        """Anything that `sources` may be. It is read from now on."""
+        readers = open_sources(source, self.sampling.stride)
+        with self._lock:
+            if taken := self._pipeline.names & {reader.name for reader in readers}:
+                raise JnnError(f"the stream has a source named {min(taken)}", "give another name")
+            for reader in readers:
+                if not reader.still:
+                    self.scheduler.add_source(reader.name)
+                self._pipeline.add(reader)
+
+    def remove_source(self, name: str) -> None:
+        """It ends as if it had no more frames."""
+        if name not in self._pipeline.names:
+            raise JnnError(f"the stream has no source named {name!r}")
+        self._pipeline.remove(name)
 
     @property
     def counters(self) -> Counters:
-        tally, schedule = self._tally, self._watcher.schedule
+        tally = self._tally
         times, delays = np.array(list(tally.recent) or [(0.0, 0.0)]).T
         return Counters(
             tally.frames,
@@ -149,13 +196,13 @@ class Stream:
             dict(self._pipeline.dropped),
             dict(tally.reconnections),
             dict(tally.searches),
-            schedule.slowing if schedule else 1.0,
+            self.scheduler.slowing,
         )
 
     @property
     def seconds(self) -> dict[str, float]:
         """Spent so far on decoding, searching and following. The first overlaps the others."""
-        return {"decode": self._pipeline.reading_seconds, **self._watcher.seconds}
+        return {"decode": self._pipeline.reading_seconds, **self.scheduler.seconds}
 
     @property
     def stopped_early(self) -> bool:
@@ -173,6 +220,10 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _seek(self, queries: dict[int, Query], names: dict[int, str]) -> None:
+        options = self.scheduler.search.options
+        self.scheduler.search = self._detector.bind_ids(queries, options, names)
 
     def _remaining(self) -> Iterator[Result]:
         if self._results is None:

@@ -12,13 +12,18 @@ from jnn_deploy._support.files import write_whole
 from jnn_deploy.errors import JnnError
 
 DEFAULT_MEGABYTES = 2000
-_KINDS = "choice cluster kernels openvino probed tensorrt-rtx timings winograd".split()
+_KINDS = "choice cluster kernels openvino plans probed tensorrt-rtx timings winograd".split()
 
 
 def path_for(kind: str, *identity: object) -> Path:
     """Where the thing of this kind that `identity` describes is kept."""
     assert kind in _KINDS
     return _root() / kind / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def model_folder(name: str) -> Path:
+    """For a model that was fetched. It is outside the cap, and stays until the user deletes it."""
+    return _root() / "models" / name
 
 
 def keep(path: Path, content: bytes) -> None:

@@ -66,7 +66,7 @@ class _Subject:
         queries = [Piece(str(n), (picture,)) for n, picture in enumerate(self.examples)]
         self.runner: Any = Detector(engine) if self.detects else Recognizer(engine)
         self.queries: Any = queries if self.detects else Gallery(queries)
-        self._bound = engine.bind([self.runner._caches(query) for query in queries])
+        self._bound = engine.bind([self.runner.encoded(query) for query in queries])
         self.prepared = np.stack(
             [prepare(x, engine.manifest.frame_input, "bgr") for x in self.batches[0]]
         )
@@ -203,8 +203,8 @@ def _eager_calls(model: Any, subject: _Subject, steps: bool) -> tuple[Call, dict
     from jnn_deploy.bench.eager import Eager
 
     engine, frames = subject.engine, subject.prepared
-    if engine.manifest.finder:
-        return _eager_finder(model, subject)
+    if not model.one_pass:
+        return _eager_stages(model, subject)
     plain = Eager(model, subject.examples, engine.device)
     names = [str(n) for n in range(len(subject.examples))]
 
@@ -228,7 +228,7 @@ def _eager_calls(model: Any, subject: _Subject, steps: bool) -> tuple[Call, dict
     return call, ladder
 
 
-def _eager_finder(model: Any, subject: _Subject) -> tuple[Call, dict[str, Call]]:
+def _eager_stages(model: Any, subject: _Subject) -> tuple[Call, dict[str, Call]]:
     """Its networks as trained, with its caches, and all between them on the host."""
     from jnn_deploy.engines.torch import Torch
 
@@ -237,7 +237,7 @@ def _eager_finder(model: Any, subject: _Subject) -> tuple[Call, dict[str, Call]]
         Torch(model, "fp32", getattr(subject.engine.backend, "threads", 1), False, device)
     )
     detector = Detector(engine)
-    bound = engine.bind([detector._caches(query) for query in subject.queries])
+    bound = engine.bind([detector.encoded(query) for query in subject.queries])
 
     def call(number: int) -> list[Detections]:
         return detector.detect_batch(subject.frames(number), subject.queries, subject.conf)

@@ -13,15 +13,16 @@ import msgspec
 
 from jnn_deploy._support import files
 from jnn_deploy._support.files import PathLike
+from jnn_deploy.bundle import migration
 from jnn_deploy.bundle.manifest import FORMAT, Manifest, Plan
+from jnn_deploy.bundle.named import MODELS, SHIPPED, name_of
 from jnn_deploy.bundle.probe import Probe
 from jnn_deploy.errors import JnnError
 
-SHIPPED = Path(__file__).parents[1] / "shipped" / "det.json"
 SHIPPED_WEIGHTS = SHIPPED.with_suffix(".safetensors")
 SUFFIXES = (".json", ".onnx", ".trt")
 _VARIANTS = (".fp16", ".int8")
-ROLE_TAILS = (".query", ".match", ".template", ".joint", ".crop", ".compare")
+_TAILS = (".query", ".match")  # of the graphs that most bundles have
 _KIND = "a bundle made by jnn-export"
 
 
@@ -30,9 +31,12 @@ class Bundle:
     path: Path  # of the manifest
     manifest: Manifest
     _verified: dict[str, Path] = field(default_factory=dict)
+    _borrowed: dict[str, "Bundle"] = field(default_factory=dict)  # who holds each such file
 
     def file(self, name: str) -> Path:
         """One of the manifest's files, once its hash shows that it belongs to this export."""
+        if name in self._borrowed:
+            return self._borrowed[name].file(name)
         if name not in self._verified:
             path = _current(self.path, name)
             if name not in self.manifest.files or not path.is_file():
@@ -51,6 +55,17 @@ class Bundle:
             self.file(graph.weights)
         return self.file(graph.file)
 
+    def asset(self, what: str) -> Path | None:
+        name = self.manifest.assets.get(what)
+        return self.file(name) if name else None
+
+    def borrow(self, lender: "Bundle") -> None:
+        """Take the graphs that it lacks. Format 2 left a method's weightless ones to the code."""
+        for role in lender.manifest.roles:
+            if role not in self.manifest.graphs:
+                graph = self.manifest.graphs[role] = lender.manifest.graphs[role]
+                self._borrowed[graph.file] = lender
+
     def probe(self) -> Probe:
         if self.manifest.probe is None:
             raise JnnError(f"{self.path} lists no probe", "export it again")
@@ -64,7 +79,8 @@ class Bundle:
 
     def identity(self, precision: str) -> tuple[str, ...]:
         """What the network is, for the keys of caches."""
-        return tuple(self.manifest.files.get(name, "") for name in self.names(precision))
+        names = self.names(precision)
+        return tuple(self._borrowed.get(n, self).manifest.files.get(n, "") for n in names)
 
     def files(self) -> list[Path]:
         """The manifest and all that it lists, less plans that were not copied along."""
@@ -86,10 +102,12 @@ class Bundle:
 
 
 def model_path(given: PathLike | None) -> Path | None:
-    """None for the shipped model, which the word `shipped` names too."""
-    if given is None or (os.fspath(given) == "shipped" and not os.path.isfile(given)):
+    """A model's name stands for its manifest. None is the shipped model."""
+    if given is None:
         return None
-    return Path(given)
+    named = None if os.path.isfile(given) else MODELS.get(os.fspath(given))
+    path = named.manifest() if named else Path(given)
+    return None if named and path == SHIPPED else path
 
 
 def is_bundle(path: Path) -> bool:
@@ -109,6 +127,8 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
     """From the path of its manifest, frame graph or plan. With none, the shipped detector."""
     named = model_path(given) or SHIPPED
     path = manifest_path(named)
+    if (name := name_of(path)) and not _current(path, path.name).exists():
+        raise JnnError(f"the {name} model has not been fetched", f"run jnn-export {name}")
     if path != named and not _current(path, path.name).exists():
         files.existing_file(named, _KIND)
         raise JnnError(f"{named} has no {path.name} beside it", f"give {_KIND}, with all its files")
@@ -117,10 +137,13 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
         header = msgspec.json.decode(text, type=_Header)
         if header.format > FORMAT:
             raise JnnError(f"{path} is from a newer jnn-deploy", "upgrade, or export it again")
-        manifest = msgspec.json.decode(text, type=Manifest)
+        content = msgspec.json.decode(text)
+        manifest = msgspec.convert(
+            content if header.format >= 3 else migration.with_method(content), Manifest
+        )
     except (msgspec.DecodeError, RecursionError) as error:
         raise JnnError(f"{path} is not a bundle's manifest ({error})", f"give {_KIND}") from error
-    for role in manifest.roles:
+    for role in ("query", "frame", *manifest.roles):
         if role not in manifest.graphs or not manifest.graphs[role].outputs:
             raise JnnError(f"{path} lists no {role} graph", "export it again")
     if manifest.seal != _seal(text):
@@ -128,15 +151,17 @@ def open_bundle(given: PathLike | None = None) -> Bundle:
             f"{path} was edited or damaged, and no longer describes its graphs",
             "export it again; only conf and iou may be changed by hand",
         )
-    return Bundle(path, manifest)
+    bundle = Bundle(path, manifest)
+    if header.format == 2 and (shipped := open_bundle()).manifest.method == manifest.method:
+        bundle.borrow(shipped)
+    return bundle
 
 
 def _seal(text: str | bytes) -> str:
     """From the JSON itself, so that fields which later releases add do not change it."""
     content = msgspec.json.decode(text)
     parts = [content.get(key) for key in ("task", "stride", "frame_input", "query_inputs")]
-    if finder := content.get("finder"):
-        parts += [finder.get(key) for key in ("strides", "side", "sizes", "crop", "window")]
+    parts += migration.sealed_settings(content)
     parts += [
         [key, g["file"], g["inputs"], g["outputs"]] for key, g in sorted(content["graphs"].items())
     ]
@@ -165,7 +190,7 @@ def check_destination(path: Path, force: bool) -> None:
         except JnnError as error:
             raise JnnError(f"{path} is no bundle to replace", "choose another --name") from error
     tails = (".onnx", ".trt", *(f"{variant}.onnx" for variant in _VARIANTS))
-    graphs = [role + tail for role in ("", *ROLE_TAILS) for tail in tails]
+    graphs = [role + tail for role in ("", *_TAILS) for tail in tails]
     suffixes = (".json", ".probe.npz", *graphs)
     files.check_outputs([path.with_suffix(suffix) for suffix in suffixes], [], force)
 

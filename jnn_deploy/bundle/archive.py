@@ -15,7 +15,7 @@ from PIL import Image
 from jnn_deploy._support.files import PathLike, existing_file, replacing
 from jnn_deploy.errors import JnnError, first_line
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 8 << 30
 _INDEX = "index.json"
 _FORMAT_ERRORS = (zipfile.BadZipFile, zlib.error, TokenError, SyntaxError)  # the last: a .npy's

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import click
 
+from jnn_deploy._support.progress import progress_bar as progress_bar
 from jnn_deploy.engines import BACKENDS, PRECISIONS
 from jnn_deploy.errors import JnnError, printable, redacted
 
@@ -122,6 +123,17 @@ class Threshold(click.ParamType):
         return name if equals else None, cast(float, FRACTION(number, param, ctx))
 
 
+class Match(click.ParamType):
+    """M, or NAME=M."""
+
+    name = "[NAME=]appearance|kind|both"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str | None, str]:
+        name, equals, match = str(value).rpartition("=")
+        known = click.Choice(["appearance", "kind", "both"])
+        return name if equals else None, cast(str, known(match, param, ctx))
+
+
 def _model_path(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
     if not value:
         return value
@@ -152,7 +164,7 @@ model_option = click.option(
     "--engine",
     "model",
     **MODEL,
-    help="A .json, .onnx, .trt or checkpoint. Default: the shipped model.",
+    help="A .json, .onnx, .trt, a checkpoint, or kinds. Default: the shipped model.",
 )
 ENGINE = ("backend", "device", "precision", "threads")
 machine_options = options(
@@ -191,6 +203,23 @@ QUERY_HELP = (
     "A repeated NAME adds an example."
 )
 query_setting_options = options(
+    click.option(
+        "--text",
+        multiple=True,
+        metavar="[NAME=]WORDS",
+        help="A query in English words, matched by kind. A NAME may have pictures too.",
+    ),
+    click.option(
+        "--match",
+        type=Match(),
+        multiple=True,
+        help="What looks like the example (default), any of its kind, or both at once.",
+    ),
+    click.option("--turns", type=click.IntRange(1, 24), help="4: at any quarter turn."),
+    click.option("--mirror", is_flag=True, help="Mirrored too."),
+    click.option(
+        "--colour", type=click.Choice(["similar", "same", "any"]), help="Default: similar."
+    ),
     click.option(
         "--rotation",
         type=click.FloatRange(0, 180),
@@ -247,32 +276,6 @@ data_options = options(
     click.option("--photos", type=PATH),
     click.option("--variety", type=FRACTION, default=1.0, help="How much pasting may alter them."),
 )
-
-
-@contextmanager
-def progress_bar(what: str, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, total, note)`. It draws only on a terminal."""
-    if not (shown and sys.stderr.isatty()):
-        yield lambda *state: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn(what),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-    )
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    with progress.Progress(
-        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total, note="": bar.update(
-            task, completed=done, total=total, description=note
-        )
 
 
 def print_table(

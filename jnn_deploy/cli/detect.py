@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jnn_deploy.cli import common
+from jnn_deploy.cli import common, events
 from jnn_deploy.cli.common import PATH, POSITIVE
 from jnn_deploy.errors import DeviceError, JnnError
 
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.stream import Stream
 
-_SAMPLING = ("stride", "start", "end", "max_fps", "track", "batch", "search_every", "keep_skipped")
+_SAMPLING = "stride start end max_fps track batch search_every keep_skipped max_hidden".split()
 NOTHING_FOUND = 3
 
 
 @click.command("jnn-detect", cls=common.Command)
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
 @common.model_option
-@common.query_option(required=True)
+@common.query_option(required=False)
 @common.query_setting_options
 @click.option("--save", type=PATH, help="Draw the boxes into a video, a picture or a folder.")
 @click.option("--save-all", "keep_skipped", is_flag=True, help="Save skipped frames too.")
@@ -30,13 +30,21 @@ NOTHING_FOUND = 3
 @click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
 @click.option("--show", is_flag=True, help="In a window. Q closes it.")
 @click.option("--track", is_flag=True, help="Give each thing an id that lasts.")
+@click.option(
+    "--max-hidden",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="How long a still thing that is covered keeps its id. Default: 60.",
+)
+@events.place_options
+@events.delivery_options
 @common.search_options
 @click.option("--require", is_flag=True, help=f"Exit with {NOTHING_FOUND} if nothing is found.")
 @click.option(
     "--search-every",
     type=click.FloatRange(0),
     metavar="SECONDS",
-    help="Follow things between searches. Default: 0.5 for the finder; 0 searches every frame.",
+    help="Follow things between searches. Default: 0.5, and 1 by kind; 0 searches every frame.",
 )
 @click.option("--stride", type=POSITIVE, default=1, help="Search every Nth frame.")
 @click.option("--start", type=float, default=0.0, metavar="SECONDS")
@@ -67,11 +75,14 @@ def main(
     engine = common.take(given, common.ENGINE)
     options, settings, unlike_files = take_search(given)
     options |= common.take(given, _SAMPLING)
-    outputs = Outputs(**given)
+    delivery = events.Delivery.take(given)
+    outputs = Outputs(**given, delivery=delivery)
+    options["track"] |= outputs.makes_events
     named = [Source(origin, name) for name, origin in map(split_name, sources)]
     readers = open_sources(named, options["stride"])
     sought, query_files = read_queries(queries)
-    sought = settings.applied(sought)
+    if not (sought := settings.applied(sought)):
+        raise JnnError("there is nothing to look for", "give --query PICTURE or --text WORDS")
     if ray and require:
         raise JnnError("--require does not go with --ray", "look at the result files instead")
     if ray:
@@ -114,10 +125,10 @@ def _run(stream: "Stream", outputs: "Outputs") -> bool:
         moving = not all(reader.still for reader in stream.readers)
         with common.progress_bar("frames", moving or len(stream.readers) > 1) as progress:
             total = expected_frames(stream) if sys.stderr.isatty() else None
-            events = stream.events()
+            remaining = stream.events()
             while True:
                 try:
-                    event = next(events, None)
+                    event = next(remaining, None)
                 except DeviceError:
                     raise
                 except JnnError as error:  # some sources failed: what the others gave is kept

@@ -34,6 +34,7 @@ from jnn_deploy.errors import JnnError
     type=PATH,
     help="A picture for each class. Default: queries/ beside the labels, or else boxes cut out.",
 )
+@click.option("--by-name", is_flag=True, help="Ask for each class in words, by its name.")
 @click.option("--wrong-queries", is_flag=True, help="A control: give each class another's query.")
 @common.search_options
 @common.query_setting_options

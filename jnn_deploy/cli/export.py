@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--out", type=PATH, help="The folder. Default: here, or where the bundle is.")
 @click.option("--name", help="The files' stem. Default: det, or rec for a recognizer.")
 @common.shape_options
+@click.option("--oblong", is_flag=True, default=None, help="Of kinds: follow the frame's shape.")
 @click.option("--max-batch", type=POSITIVE, default=4, help="Frames in one run of a plan.")
 @click.option("--max-queries", type=POSITIVE, help="Examples in one run of a plan.")
 @click.option("--trt/--no-trt", default=None, help="Default: if TensorRT is installed.")
@@ -45,7 +46,7 @@ def main(
     """Make a bundle of ONNX graphs and TensorRT plans from a PyTorch checkpoint.
 
     Given a bundle's .json, add variants and plans to it, with no PyTorch. Given nothing, start from
-    the shipped detector. --conf sets a bundle's default threshold; the other search options are
+    the shipped detector. Given `kinds`, fetch that model into the cache. --conf sets a bundle's default threshold; the other search options are
     for --standalone and --triton.
     """
     from jnn_deploy.cli.queries import read_queries, take_search
@@ -59,14 +60,14 @@ def main(
     if (given["calibration"] or (queries and not deploys)) and "int8" not in asked:
         raise JnnError("--calib and --query are for INT8", "add --int8")
     if standalone != bool(frame_size) or (
-        standalone and (not queries or triton or "int8" in asked)
+        standalone and (not (queries or given["text"]) or triton or "int8" in asked)
     ):
         raise JnnError(
             "--standalone needs --query and --frame-size, and takes no --int8 or --triton"
         )
     options, settings, _ = take_search(given)
     sought = settings.applied(read_queries(queries)[0])
-    given["settings"] = common.take(given, common.SHAPE)
+    given["settings"] = common.take(given, (*common.SHAPE, "oblong"))
     if not deploys:
         given["settings"] |= {"conf": options.pop("conf")} if "conf" in options else {}
         if any(options.values()) or settings != QuerySettings():

@@ -1,12 +1,16 @@
 """From the outputs that a user names to sinks, with every refusal made before the work starts."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from jnn_deploy._support.files import check_outputs
+from jnn_deploy._support.files import check_folder, check_outputs
 from jnn_deploy.bundle import model_files
-from jnn_deploy.errors import JnnError
+from jnn_deploy.cli.events import Delivery
+from jnn_deploy.errors import JnnError, printable
 from jnn_deploy.imaging.drawing import check_picture_name
 from jnn_deploy.report.summary import Summary, summary_paths
 from jnn_deploy.stream import Stream
@@ -24,6 +28,11 @@ class Outputs:
     summary: Path | None = None
     show: bool = False
     force: bool = False
+    delivery: Delivery | None = None
+
+    @property
+    def makes_events(self) -> bool:
+        return bool(self.delivery and (self.delivery.sends or self.delivery.places))
 
     def check(self, readers: Sequence[Reader], inputs: Sequence[Path], model: Path | None) -> None:
         fresh: list[Path] = [*summary_paths(self.summary)] if self.summary else []
@@ -46,6 +55,10 @@ class Outputs:
             live = {pattern.path(reader.name) for reader in readers if reader.live}
             growing += live
             fresh += {pattern.path(reader.name) for reader in readers} - live
+        if self.delivery and self.makes_events:
+            self._check_events(self.delivery, readers)
+            live_events = any(reader.live for reader in readers)
+            (growing if live_events else fresh).extend(filter(None, [self.delivery.file]))
         sources = [*inputs, *model_files(model), *(reader.path for reader in readers)]
         check_outputs([*fresh, *growing, *map(partial_name, fresh)], sources, force=True)
         check_outputs(fresh, [], self.force)
@@ -53,6 +66,14 @@ class Outputs:
     def sinks(self, stream: Stream) -> Iterator[Sink]:
         stills = [reader.name for reader in stream.readers if reader.still and reader.path]
         clips = [reader.name for reader in stream.readers if not reader.still]
+        events = None
+        if self.delivery and self.makes_events:
+            as_json = self.delivery.events == STDOUT
+            printed = as_json or not (self.delivery.sends or self.jsonl == STDOUT)
+            tell = partial(_print_events, as_json) if printed else None
+            yield (
+                events := self.delivery.sink(any(reader.live for reader in stream.readers), tell)
+            )
         if self.show:
             yield Window(stream.stop)
         if self.save and stills:
@@ -60,14 +81,16 @@ class Outputs:
         if self.save and clips:
             from jnn_deploy.video.writer import VideoWriter
 
-            yield VideoWriter(self._saved(clips, still=False).text, self.force, clips)
+            yield VideoWriter(
+                self._saved(clips, still=False).text, self.force, clips, events and events.decorate
+            )
         if self.summary:
             yield Summary(self.summary)
         if self.jsonl not in (None, STDOUT):
             shared = "{source}" not in str(self.jsonl)
             append = shared and any(reader.live for reader in stream.readers)
             yield JsonLines(self.jsonl or "", append, (reader.name for reader in stream.readers))
-        elif self.jsonl or not (clips and (self.save or self.summary or self.show)):
+        elif self.jsonl or not (clips and (self.save or self.summary or self.show or events)):
             yield Printed(as_json=self.jsonl is not None)
 
     def for_cluster(self) -> Path:
@@ -79,11 +102,21 @@ class Outputs:
             or self.save
             or self.summary
             or self.show
+            or self.makes_events
         ):
             raise JnnError(
                 "--ray writes a file for each source", "give --jsonl a folder, and no other output"
             )
         return self.jsonl
+
+    def _check_events(self, delivery: Delivery, readers: Sequence[Reader]) -> None:
+        if all(reader.still for reader in readers):
+            raise JnnError("events happen in video, and these sources are pictures", "give a video")
+        if delivery.events == self.jsonl == STDOUT:
+            raise JnnError("--events and --jsonl are both on stdout", "give one of them a file")
+        delivery.places.check_sources([reader.name for reader in readers])
+        if delivery.snapshots:
+            check_folder(delivery.snapshots)
 
     def _saved(self, names: Sequence[str], still: bool) -> Pattern:
         assert self.save
@@ -92,6 +125,14 @@ class Outputs:
         if still:
             check_picture_name(self.save)
         return Pattern(self.save, names)
+
+
+def _print_events(as_json: bool, records: list[dict[str, Any]]) -> None:
+    for each in records:
+        thing = f"{each['query']} #{each['track']} " if each["query"] else ""
+        what = " ".join(filter(None, (each["type"], each["place"], each["direction"])))
+        line = printable(f"{each['source']} {each['time']:.2f}s: {thing}{what}")
+        print(json.dumps(each) if as_json else line, flush=True)
 
 
 def expected_frames(stream: Stream) -> int | None:

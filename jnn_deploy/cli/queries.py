@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from jnn_deploy._support.files import expanded
 from jnn_deploy.cli.common import take
-from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import list_images
+from jnn_deploy.methods.options import Search
 from jnn_deploy.query import Query, QuerySettings, check_examples, query_paths
 
 _BOX, _TIME = (
@@ -73,6 +73,11 @@ def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
     return list(queries.values()), files
 
 
+def _described(text: str) -> Query:
+    name, equals, words = text.partition("=")
+    return Query.described(words, name) if equals and name else Query.described(text)
+
+
 def take_search(given: dict[str, Any]) -> tuple[dict[str, Any], QuerySettings, list[Path]]:
     """Take the search and query flags from a command's arguments. Also gives --unlike's files."""
     thresholds = dict(given.pop("conf"))
@@ -83,5 +88,8 @@ def take_search(given: dict[str, Any]) -> tuple[dict[str, Any], QuerySettings, l
     if nameless := [text for text in arguments if split_name(text)[0] is None]:
         raise JnnError(f"--unlike {nameless[0]} names no query", "write it as NAME=PATH")
     unlike, files = read_queries(arguments)
-    settings = QuerySettings(given.pop("rotation"), thresholds, {q.name: q for q in unlike})
+    looks = {name: x for name, x in take(given, ("turns", "mirror", "colour")).items() if x}
+    texts = tuple(_described(text) for text in given.pop("text"))
+    by_name = thresholds, {query.name: query for query in unlike}, dict(given.pop("match"))
+    settings = QuerySettings(given.pop("rotation"), *by_name, looks, texts)
     return options, settings, files

@@ -7,7 +7,7 @@ import numpy as np
 
 from jnn_deploy.cuda.arena import Arena
 from jnn_deploy.cuda.device import DeviceArray
-from jnn_deploy.cuda.rows import RowLists, Rule
+from jnn_deploy.cuda.rows import RowLists
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.postprocess import MAX_CANDIDATES
 from jnn_deploy.imaging.views import View
@@ -20,11 +20,7 @@ def upload_mappings(arena: Arena, views: Sequence[View], stride: int) -> DeviceA
 
 
 class Boxes:
-    """Room for every cell to be a candidate, or else for the best, as on the CPU.
-
-    Its kernels take a control block, which the caller fills and uploads for each run: the IoU
-    limit, a threshold for each query, and a zeroed count for each segment.
-    """
+    """Room for every cell to be a candidate, or else for the best, as on the CPU."""
 
     def __init__(
         self, arena: Arena, frames: int, queries: int, exclusive: bool, cells: int
@@ -33,10 +29,12 @@ class Boxes:
         self._most, self._crowded = min(cells, MAX_CANDIDATES), cells > MAX_CANDIDATES
         segments = frames * self._a_frame
         self._lists = RowLists(arena, segments, self._most * (1 + self._crowded))
-        self.control = np.dtype(
-            [("iou", "f4"), ("conf", "f4", (queries,)), ("counts", "i4", (segments,))]
-        )
-        self.most_rows, self._counts_at, self._order = segments * self._most, 4 + 4 * queries, 0
+        self._counts, self._zeros = (arena.upload(np.zeros(segments, np.int32)) for _ in range(2))
+        self.most_rows, self._order = segments * self._most, 0
+
+    def queue_start(self) -> None:
+        self._arena.copy(self._counts, self._zeros)
+        self._order = 0
 
     def queue_decode(
         self,
@@ -44,20 +42,16 @@ class Boxes:
         anchors: DeviceArray,
         owners: DeviceArray,
         mappings: DeviceArray,
-        control: DeviceArray,
+        conf: DeviceArray,
     ) -> None:
         _, examples, anchor_count, _, rows, columns = head.shape
-        cells, lists, counts = (
-            math.prod(head.shape) // 5,
-            self._lists,
-            control.after(self._counts_at),
-        )
+        cells, lists, counts = math.prod(head.shape) // 5, self._lists, self._counts
         order, self._order = self._order, self._order + cells
         if self._order > 1 << 31:
             raise JnnError(
                 "that is over 2^31 cells in one call", "use fewer frames, tiles or queries"
             )
-        arrays = head, anchors, owners, mappings, control.after(4), lists.rows, counts
+        arrays = head, anchors, owners, mappings, conf, lists.rows, counts
         sizes = examples, anchor_count, rows, columns, self._a_frame, lists.capacity
         step = self._most if self._crowded else cells  # no launch can overfill a list
         for first in range(0, cells, step):
@@ -68,8 +62,7 @@ class Boxes:
             if self._crowded:
                 lists.trim(counts, self._most)
 
-    def queue_select(self, control: DeviceArray, results: DeviceArray) -> None:
+    def queue_select(self, iou: DeviceArray, header: DeviceArray, out: DeviceArray) -> None:
         """After every head is decoded."""
-        counts, self._order = control.after(self._counts_at), 0
-        self._lists.suppress(counts, Rule.BOXES, control, self._most)
-        self._lists.merge(counts, results, self._frames)
+        self._lists.suppress(self._counts, iou, self._most)
+        self._lists.merge(self._counts, header, out, self._frames)

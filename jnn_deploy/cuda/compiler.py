@@ -7,7 +7,7 @@ from typing import Any
 from jnn_deploy._support import cache
 from jnn_deploy.errors import JnnError, first_line, install_hint
 
-SOURCES = ("resize.cu", "rows.cu", "boxes.cu", "pyramid.cu", "finder.cu")
+SOURCES = ("resize.cu", "rows.cu", "boxes.cu", "pyramid.cu", "suppress.cu")
 
 
 def kernel_source() -> str:

@@ -32,6 +32,8 @@ class Device(Protocol):
     def allocate(self, size: int) -> tuple[int, Any]:
         """A pointer, and the object that keeps it valid."""
 
+    def free_bytes(self) -> int: ...
+
     def ordinal_of(self, pointer: int) -> int | None:
         """The GPU that owns this memory. None for managed or pinned memory, which all can read."""
 
@@ -89,6 +91,12 @@ class DeviceArray:
     def after(self, size: int) -> "DeviceArray":
         """Its bytes, less the first `size`."""
         return DeviceArray(self.pointer + size, (self.nbytes - size,), np.dtype("u1"), self.owner)
+
+    def part(self, start: int, stop: int) -> "DeviceArray":
+        """Along its first axis."""
+        skipped = start * (self.nbytes // self.shape[0])
+        shape = (min(stop, self.shape[0]) - start, *self.shape[1:])
+        return DeviceArray(self.pointer + skipped, shape, self.dtype, self.owner)
 
     @property
     def nbytes(self) -> int:

@@ -94,6 +94,10 @@ class CudaDevice:
         pointer = _call(driver.cuMemAlloc, size)
         return int(pointer), _Owned(self._context, driver.cuMemFree, pointer)
 
+    def free_bytes(self) -> int:
+        status, free, _ = driver.cuMemGetInfo()
+        return int(free) if status == driver.CUresult.CUDA_SUCCESS else 0
+
     def ordinal_of(self, pointer: int) -> int | None:
         asked = driver.CUpointer_attribute
         status, kind = driver.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer)

@@ -47,13 +47,9 @@ class Pyramid:
         self._arena.for_pixels("draw_sheet", (width, height, 1), *args)
 
     def queue_crops(
-        self,
-        spots: DeviceArray,
-        count: DeviceArray,
-        first: int,
-        widening: float,
-        crops: DeviceArray,
+        self, rows: DeviceArray, frame: int, widening: float, crops: DeviceArray
     ) -> None:
-        side = crops.shape[1]
-        args = self._octaves, spots, count, crops, self.count, first, side, widening
-        self._arena.for_pixels("cut_crops", (side, side, crops.shape[0]), *args)
+        """Only those of `rows` whose FRAME is `frame`."""
+        count, side, _, _ = crops.shape
+        args = self._octaves, rows, crops, self.count, frame, side, widening
+        self._arena.for_pixels("cut_crops", (side, side, count), *args)

@@ -25,7 +25,7 @@ class Crowd(NamedTuple):
     """Every scene is labelled for every query."""
 
     queries: list[Image.Image]
-    kin: NDArray[np.intp]  # equal for queries that look alike
+    family: NDArray[np.intp]  # equal for queries that look alike
     turns: NDArray[np.float32]  # the angle near which each query's things lie
     sizes: NDArray[np.float32]  # [queries, heads]: the sizes near which they were made
     scenes: list[Image.Image]
@@ -38,7 +38,7 @@ class Crowd(NamedTuple):
 @dataclass
 class _Design:
     pattern: Image.Image
-    kin: int
+    family: int
     turn: float
     rect: tuple[float, ...]  # the example's, in the pattern's widths and heights
     table: Image.Image | None  # a surface that its example and its scenes share
@@ -102,7 +102,7 @@ class Crowds:
         scene_of, query_of, corners = zip(*things, strict=True)
         return Crowd(
             [self._example(rng, design) for design in designs],
-            np.array([design.kin for design in designs]),
+            np.array([design.family for design in designs]),
             np.array([design.turn for design in designs], np.float32),
             sizes,
             images,
@@ -135,14 +135,14 @@ class Crowds:
     def _designs(self, rng: Rng, count: int) -> list[_Design]:
         designs: list[_Design] = []
         order = rng.permutation(len(self.families))[:count]
-        for kin in range(count):
-            if kin >= len(order) or rng.random() < self.photo_crops:
+        for family in range(count):
+            if family >= len(order) or rng.random() < self.photo_crops:
                 if rng.random() < 0.6 * self.variety:
-                    designs.append(self._in_its_surroundings(rng, kin))
+                    designs.append(self._in_its_surroundings(rng, family))
                     continue
                 members = [self._photo_crop(rng)]
             else:
-                paths = self.families[order[kin]][:3]
+                paths = self.families[order[family]][:3]
                 members = [
                     load_pattern(pick(rng, self.sides[p]) if self.sides else p) for p in paths
                 ]
@@ -159,18 +159,18 @@ class Crowds:
             for member in members:
                 inks = self.other_inks * self.variety * (0.3 if sightings.is_solid(member) else 1)
                 inks *= 1 if len(members) == 1 else 0.3
-                designs.append(_Design(member, kin, turn, self._rect(rng, member), table, inks))
+                designs.append(_Design(member, family, turn, self._rect(rng, member), table, inks))
             if len(designs) >= count:
                 break
         return designs[:count]
 
-    def _in_its_surroundings(self, rng: Rng, kin: int) -> _Design:
+    def _in_its_surroundings(self, rng: Rng, family: int) -> _Design:
         """The middle of a patch that fades out, so that no pasted edge gives it away."""
         patch = self._photo_crop(rng)
         fade = Image.new("L", (8, 8))
         fade.paste(255, (1, 1, 7, 7))
         patch.putalpha(fade.resize(patch.size, Image.Resampling.BILINEAR))
-        return _Design(patch, kin, 0.0, (0.15, 0.15, 0.85, 0.85), None, 0.0)
+        return _Design(patch, family, 0.0, (0.15, 0.15, 0.85, 0.85), None, 0.0)
 
     def _rect(self, rng: Rng, pattern: Image.Image) -> tuple[float, ...]:
         """Users crop tightly, loosely, or a little short."""
@@ -216,13 +216,13 @@ class Crowds:
     def _show(
         self, rng: Rng, scenes: list[_Scene], designs: list[_Design], query: int, size: float
     ) -> list[tuple[int, int, NDArray[np.float64]]]:
-        """Paste a thing, sometimes with its kin beside it as on a shelf."""
+        """Paste a thing, sometimes with its look-alikes beside it as on a shelf."""
         design, shown = designs[query], []
-        kin = [n for n, other in enumerate(designs) if other.kin == design.kin]
+        family = [n for n, other in enumerate(designs) if other.family == design.family]
         in_a_row = not design.turn and size < 85 and rng.random() < 0.2
         index = min(rng.integers(len(scenes), size=2), key=lambda n: len(scenes[n].taken))
         scene, beside = scenes[index], None
-        for n in [query, *rng.choice(kin, 2 * in_a_row)]:
+        for n in [query, *rng.choice(family, 2 * in_a_row)]:
             look = self._look(rng, designs[n], size, scene.screen)
             box = _free_box(rng, look.image.size, scene, beside)
             if box is None:

@@ -96,7 +96,9 @@ def redrawn(rng: Rng, pattern: Image.Image, texture: Image.Image) -> Image.Image
         hollow = Image.new("RGBA", pattern.size, ink)
         hollow.putalpha(edges.filter(ImageFilter.BoxBlur(1)).point(lambda a: min(255, 4 * a)))
         return hollow
-    stuff = Image.blend(pattern.convert("RGB"), texture.resize(pattern.size), rng.uniform(0.25, 0.5))
+    stuff = Image.blend(
+        pattern.convert("RGB"), texture.resize(pattern.size), rng.uniform(0.25, 0.5)
+    )
     stuff.putalpha(shape)
     return stuff
 

@@ -1,6 +1,8 @@
 """What a back end implements. All else about running a model is the same for every one."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -9,10 +11,10 @@ from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.methods import method_of
+from jnn_deploy.methods.base import Method
 
 Resident = NDArray[Any] | DeviceArray  # an array where the engine runs
-Cache = dict[str, Floats]  # one example picture's tensors
-Run = Callable[[str, Mapping[str, Resident]], dict[str, Floats]]  # `Engine.run`
 Work = Callable[[], None]
 Launcher = Callable[[Mapping[str, DeviceArray]], None]
 
@@ -23,6 +25,16 @@ class Backend:
     precision: str
     version: str
     note = ""  # what sets this apart from the back end's plain form
+    bundle: Bundle | None = None
+
+    @cached_property
+    def method(self) -> Method:
+        return method_of(self.manifest)
+
+    def asset(self, what: str) -> bytes | None:
+        """A file that the method reads, if the model has it."""
+        path: Path | None = self.bundle.asset(what) if self.bundle else None
+        return path.read_bytes() if path else None
 
     @property
     def where(self) -> str:

@@ -1,7 +1,9 @@
 """From a path and what the user pinned, to an engine. What was asked for is never swapped."""
 
+import importlib.metadata
 import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,10 @@ def open_engine(
     engine = None
     if gpu:
         pinned = device != "auto" or not any(BACKENDS[name].cpu for name in names)
-        engine = _on_gpu(names, bundle, model, precision, gpu, pinned)
+        last_resort = ["torch"] * (
+            backend == "auto" and not model and _has_cuda_torch(file, bundle)
+        )
+        engine = _on_gpu(names + last_resort, bundle, model, precision, gpu, pinned)
     if engine is None and model:
         exact = "fp32" if precision == "auto" else precision
         engine = CpuEngine(
@@ -133,47 +138,67 @@ def _gpu(device: str, names: list[str], bundle: Bundle | None) -> Device | None:
         return None
 
 
+def _has_cuda_torch(file: Path | None, bundle: Bundle | None) -> bool:
+    """And the bundle's checkpoint. It is told without importing torch, which takes seconds."""
+    if not bundle or (file and file.suffix.lower() != ".json"):
+        return False
+    with suppress(importlib.metadata.PackageNotFoundError):
+        return not importlib.metadata.version("torch").endswith("+cpu") and bool(
+            bundle.checkpoint()
+        )
+    return False
+
+
+def _gpu_precisions(bundle: Bundle | None, precision: str) -> list[str]:
+    """To try in turn. FP16 that the user did not ask for must pass its probe."""
+    if precision != "auto" or not bundle:
+        return ["fp32" if precision == "auto" else precision]
+    manifest = bundle.manifest
+    half = manifest.precision == "fp32" and "fp16" in manifest.faster
+    return ["fp16"] * (half and "frame.fp16" in manifest.graphs) + [manifest.precision]
+
+
 def _on_gpu(
     names: list[str], bundle: Bundle | None, model: Any, precision: str, gpu: Device, pinned: bool
 ) -> Engine | None:
     from jnn_deploy.engines.gpu import CudaEngine
-    from jnn_deploy.engines.tensorrt import NoPlanError
 
-    if precision == "auto":
-        precision = bundle.manifest.precision if bundle else "fp32"
-    reasons = []
-    for backend in filter(None, (backend_class(name, on_gpu=True) for name in names)):
-        try:
-            with gpu.active():
-                engine = CudaEngine(backend(model or bundle, precision, gpu))
-        except DeviceError:
-            raise
-        except JnnError as error:
-            reasons.append(error)
-            continue
-        for reason in reasons:
-            if isinstance(reason, NoPlanError):
-                log.warning("TensorRT would be faster, but %s", reason)
-        if bundle:
-            _check_on_first_meeting(engine, bundle)
-        return engine
-    causes = "; and ".join(map(str, reasons))
+    reasons, precisions = [], _gpu_precisions(bundle, precision)
+    for name in (name for name in names if BACKENDS[name].gpu):
+        for chosen in precisions:
+            try:
+                source = model or (_model(None, bundle, None) if name == "torch" else bundle)
+                with gpu.active():
+                    engine = CudaEngine(backend_class(name, on_gpu=True)(source, chosen, gpu))
+            except DeviceError:
+                raise
+            except JnnError as error:
+                reasons.append(str(error))
+                continue
+            if not bundle or _passes_its_probe(engine, bundle, chosen != precisions[-1]):
+                return engine
+    causes = "; and ".join(dict.fromkeys(reasons))
     if pinned:
         raise JnnError(causes)
     log.warning("%s is not used, because %s", gpu.name, causes)
     return None
 
 
-def _check_on_first_meeting(engine: Engine, bundle: Bundle) -> None:
+def _passes_its_probe(engine: Engine, bundle: Bundle, optional: bool) -> bool:
+    """Checked at their first meeting. Only an `optional` engine fails with no error."""
     passed = cache.path_for("probed", bundle.manifest.files, str(engine))
     if cache.read(passed):
-        return
+        return True
     probe = bundle.probe()
     error, limit = engine.probe_error(probe), probe.tolerance(engine.precision)
     report = f"{engine} differs from the trained model by {error:.3g}, where {limit:.3g} is usual"
+    if optional and error > limit:
+        log.warning("%s. It is not used.", report)
+        return False
     recorded = [p.error for p in bundle.manifest.parity if p.precision == engine.precision]
     if error > (limit if engine.precision == "fp32" else 10 * max([limit, *recorded])):
         raise JnnError(f"{report}", "use another --backend or --precision")
     if error > limit:
         log.warning("%s", report)
     cache.keep(passed, str(error).encode())
+    return True

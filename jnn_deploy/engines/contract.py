@@ -1,14 +1,13 @@
-"""What every engine offers: encode, bind, submit, wait. `cpu.py` and `gpu.py` fulfil it."""
+"""What every engine offers: encode, bind, submit, wait. `cpu.py` and `gpu/` fulfil it."""
 
 import os
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,43 +15,16 @@ from PIL import Image
 
 from jnn_deploy.bundle.probe import Probe
 from jnn_deploy.cuda.device import DeviceArray
-from jnn_deploy.engines.base import Backend, Cache, Resident
-from jnn_deploy.engines.finder import bank, probing
-from jnn_deploy.engines.finder.bank import Bank
-from jnn_deploy.engines.finder.places import Spots
-from jnn_deploy.engines.search import Search
+from jnn_deploy.engines.base import Backend, Resident
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.frames import AnyFrame, Frame, is_on_gpu, to_frame, to_gpu_frame
 from jnn_deploy.imaging.images import Color, Pixels
-from jnn_deploy.imaging.preprocess import prepare, prepare_all
+from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.imaging.rows import Floats, Rows
-from jnn_deploy.imaging.views import Rect, View, plan_views
+from jnn_deploy.imaging.views import Rect
+from jnn_deploy.methods.base import Cache, Job
 
 MAX_CACHE_BYTES = 8 << 30
-
-
-class Chunk(NamedTuple):
-    """As many examples as one run of the graph takes."""
-
-    tensors: dict[str, Resident]
-    owners: NDArray[np.int32]  # [examples, 2]: each one's query, and its number in that
-
-
-@dataclass(frozen=True, eq=False)
-class Bound:
-    """Queries' caches, stacked and kept where the engine runs. The finder's are in `bank`."""
-
-    chunks: list[Chunk]
-    queries: int
-    bank: Bank | None = None
-
-
-class Job(NamedTuple):
-    """A search with the model's defaults filled in."""
-
-    search: Search
-    conf: Floats  # for each query
-    iou: float
 
 
 class Handle:
@@ -76,7 +48,8 @@ class Engine(ABC):
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.manifest, self.precision = backend, backend.manifest, backend.precision
-        self.max_queries = self.manifest.queries_a_run
+        self.method, self.max_queries = backend.method, backend.method.queries_a_run
+        self.watch: Callable[[str, dict[str, Resident]], None] | None = None  # told of each run
         self.seconds = defaultdict[str, float](float)  # spent so far, by stage
         self._lock, self._process = threading.RLock(), os.getpid()
 
@@ -87,15 +60,9 @@ class Engine(ABC):
 
     @abstractmethod
     def submit(
-        self, frames: Sequence[AnyFrame], bound: Bound, job: Job, stream: int | None = None
+        self, frames: Sequence[AnyFrame], bound: Any, job: Job, stream: int | None = None
     ) -> Handle:
-        """Search each frame. `stream` is the CUDA stream on which they are being made."""
-
-    @abstractmethod
-    def revisit(
-        self, frames: Sequence[AnyFrame], spots: Sequence[Spots], bound: Bound, job: Job
-    ) -> list[Rows]:
-        """The finder's verifier alone, at the given spots of each frame."""
+        """Have the method search or follow. The frames are being made on the CUDA `stream`."""
 
     @abstractmethod
     def resident(self, array: NDArray[np.generic]) -> Resident:
@@ -126,14 +93,14 @@ class Engine(ABC):
     def run(self, role: str, known: Mapping[str, Resident]) -> dict[str, Floats]:
         """One graph's outputs by name. `known` holds its inputs, on the host or resident."""
         graph = self.manifest.graphs[role]
-        outputs = self._run(role, {tensor.name: known[tensor.name] for tensor in graph.inputs})
+        feeds = {tensor.name: known[tensor.name] for tensor in graph.inputs}
+        if self.watch:
+            self.watch(role, feeds)
+        outputs = self._run(role, feeds)
         return {tensor.name: x for tensor, x in zip(graph.outputs, outputs, strict=True)}
 
-    def encode(self, picture: Image.Image, rotation: float = 0, unlike: bool = False) -> Cache:
-        """An alpha channel, `rotation` and `unlike` are for the finder."""
-        if self.manifest.finder:
-            return bank.encode(self.run, self.manifest.finder, picture, rotation, unlike)
-        return self.run("query", prepare_all([picture], self.manifest.query_inputs))
+    def encode(self, picture: Image.Image) -> Cache:
+        return self.method.encode_picture(self, picture)
 
     def check_process(self) -> None:
         if os.getpid() != self._process:
@@ -149,50 +116,18 @@ class Engine(ABC):
                 f"this model takes at most {most:,} examples at a time, not {examples:,}"
             )
 
-    def bind(self, queries: Sequence[Sequence[Cache]]) -> Bound:
-        """Stack the caches of each query's examples, and keep them where the engine runs."""
-        caches = [cache for query in queries for cache in query]
-        owners = np.array(
-            [(n, number) for n, query in enumerate(queries) for number in range(len(query))],
-            np.int32,
-        )
-        if self.manifest.finder:
-            stacked = bank.stack(self.manifest, caches, owners, self.resident)
-            return Bound([], len(queries), stacked)
-        chunks = []
-        for start in range(0, len(caches), self.max_queries):
-            part = slice(start, start + self.max_queries)
-            tensors = {
-                name: self.resident(np.concatenate([cache[name] for cache in caches[part]]))
-                for name in caches[0]
-            }
-            chunks.append(Chunk(tensors, owners[part]))
-        return Bound(chunks, len(queries))
+    def bind(self, queries: Sequence[Sequence[Cache]]) -> Any:
+        return self.method.bind(self, queries)
 
-    def forward(self, frames: Pixels, bound: Bound) -> Floats:
-        """Prepared frames against every bound example: heads [B, Q, ...], or scores [B, Q].
-
-        The finder gives what each of its networks makes of the frames, in one row a frame.
-        """
-        known: dict[str, Resident] = {self.manifest.frame_input.name: frames}
-        last = self.manifest.roles[-1]
+    def forward(self, frames: Pixels, bound: Any) -> Floats:
         with self.timed("network"):
-            if bound.bank:
-                return probing.forward(self.run, frames, bound.bank)
-            if last == "match":
-                known = dict(self.run("frame", known))
-            parts = [
-                x for chunk in bound.chunks for x in self.run(last, known | chunk.tensors).values()
-            ]
-        return np.concatenate(parts, 1)
+            return self.method.forward(self, frames, bound)
 
     def scores(self, frame: Image.Image, examples: Sequence[Image.Image]) -> Floats:
         """Every score of a frame against these pictures, before any threshold."""
         bound = self.bind([[self.encode(picture) for picture in examples]])
-        output = self.forward(prepare(frame, self.manifest.frame_input)[None], bound)
-        if self.manifest.task == "recognizer":
-            return output
-        return (1 + np.tanh((output if bound.bank else output[:, :, :, 4]) / 2)) / 2
+        pixels = prepare(frame, self.manifest.frame_input)[None]
+        return self.method.scores(self.forward(pixels, bound))
 
     def probe_output(self, probe: Probe) -> Floats:
         bound = self.bind([[self.encode(picture) for picture in probe.pictures()]])
@@ -200,10 +135,6 @@ class Engine(ABC):
 
     def probe_error(self, probe: Probe) -> float:
         return probe.error(self.probe_output(probe))
-
-    def views(self, frames: Sequence[AnyFrame], search: Search) -> tuple[View, ...]:
-        sizes = tuple((frame.shape[1], frame.shape[0]) for frame in frames)
-        return plan_views(sizes, self.manifest.frame_input, search.roi, search.tile)
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -2,23 +2,23 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy.engines.base import CpuBackend, Resident
-from jnn_deploy.engines.contract import Bound, Engine, Handle, Job
-from jnn_deploy.engines.finder.cpu import CpuFinder
-from jnn_deploy.engines.finder.places import Spots
-from jnn_deploy.imaging import postprocess
+from jnn_deploy.engines.contract import Engine, Handle
+from jnn_deploy.engines.host_ops import HostOps
 from jnn_deploy.imaging.frames import AnyFrame, Frame, HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.preprocess import QuickScaler, prepare
-from jnn_deploy.imaging.rows import Floats, Rows
+from jnn_deploy.imaging.rows import ALIVE, LOGIT, Floats
 from jnn_deploy.imaging.views import Rect, View, plan_views
+from jnn_deploy.methods.base import Job
 
 
 class CpuEngine(Engine):
@@ -30,50 +30,26 @@ class CpuEngine(Engine):
     def __init__(self, backend: CpuBackend) -> None:
         super().__init__(backend)
         self._local = threading.local()
-        # A live search runs the finder's scout while another thread follows with its verifier.
-        apart = self.manifest.finder is not None
-        self._turns = {
-            role: threading.RLock() if apart else self._lock for role in self.manifest.roles
-        }
+        # A lock for each graph: a live search runs some while another thread follows with others.
+        self._turns = defaultdict[str, Any](threading.RLock)
         threads = backend.threads  # they start on the first large frame
         self._helpers = ThreadPoolExecutor(threads, "jnn-resize") if threads > 1 else None
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         # The exact resize is slow, and stalls an engine that has every core more than it saves.
         spare = self.precision != "fp32" or self.backend.threads < (os.cpu_count() or 1)
-        if spare and not self.manifest.finder:
+        if spare and self.method.resizes:
             (view,) = plan_views((frame.shape[1::-1],), self.manifest.frame_input, roi, None)
-            frame.scaled[view.crop] = self._prepare(frame, view, "bgr")
+            frame.scaled[view.crop] = self.resized(frame, view, "bgr")
         else:
             frame.convert()
 
     def submit(
-        self, frames: Sequence[AnyFrame], bound: Bound, job: Job, stream: int | None = None
+        self, frames: Sequence[AnyFrame], bound: Any, job: Job, stream: int | None = None
     ) -> Handle:
-        on_host = cast(Sequence[HostFrame], frames)  # `to_frame` has refused the others
-        if bound.bank:
-            return Handle([self._finder(bound, job).search(frame) for frame in on_host])
-        found: list[list[Rows]] = [[] for _ in frames]
-        for view in self.views(frames, job.search):
-            with self.timed("resize"):
-                pixels = self._prepare(on_host[view.frame], view, job.search.color)
-            for tensors, owners in bound.chunks:
-                with self.timed("network"):
-                    feeds = {self.manifest.frame_input.name: pixels, **tensors}
-                    head = self.run("frame", feeds)["head"][0]
-                with self.timed("boxes"):
-                    mapping, conf = view.mapping(self.manifest.stride), job.conf[owners[:, 0]]
-                    anchors = cast(Floats, tensors["anchors"])
-                    rows = postprocess.decode(head, anchors, mapping, conf, owners)
-                    found[view.frame].append(rows)
-        with self.timed("boxes"):
-            exclusive = job.search.exclusive
-            return Handle([postprocess.select(rows, job.iou, exclusive) for rows in found])
-
-    def revisit(
-        self, frames: Sequence[AnyFrame], spots: Sequence[Spots], bound: Bound, job: Job
-    ) -> list[Rows]:
-        return self._finder(bound, job).revisit(cast(Sequence[HostFrame], frames), spots)
+        ops = HostOps(self, cast(Sequence[HostFrame], frames), job.search.color)
+        program = self.method.search if job.expected is None else self.method.follow
+        return Handle([rows[rows[:, LOGIT] > ALIVE] for rows in program(ops, bound, job)])
 
     def resident(self, array: NDArray[np.generic]) -> Resident:
         return array
@@ -83,15 +59,11 @@ class CpuEngine(Engine):
         if helpers:
             helpers.shutdown()
 
-    def _finder(self, bound: Bound, job: Job) -> CpuFinder:
-        assert bound.bank
-        return CpuFinder(self.run, self.timed, bound.bank, job.search, job.conf, job.iou)
-
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         with self._turns[role]:
             return self.backend.run(role, feeds)
 
-    def _prepare(self, frame: HostFrame, view: View, color: Color) -> Pixels:
+    def resized(self, frame: HostFrame, view: View, color: Color) -> Pixels:
         left, top, right, bottom = view.crop
         scaler = self._scaler(right - left, bottom - top)
         if isinstance(frame, Frame):

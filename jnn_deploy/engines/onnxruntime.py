@@ -16,6 +16,7 @@ from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import CpuBackend, GpuBackend, Launcher, Work
 from jnn_deploy.errors import DeviceError, JnnError, first_line, install_hint
 from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.methods import method_of
 
 _CUDA = "CUDAExecutionProvider"
 _WINOGRAD_VERSION = 2  # raise it with any change to the rewrite, to retire cached graphs
@@ -23,29 +24,34 @@ _WINOGRAD_VERSION = 2  # raise it with any change to the rewrite, to retire cach
 
 class OnnxRuntime(CpuBackend):
     name = "onnxruntime"
+    bundle: Bundle
 
     def __init__(
         self, bundle: Bundle, precision: str, threads: int, winograd: bool = False
     ) -> None:
-        self._ort, self._bundle, self._winograd = import_onnxruntime(), bundle, winograd
+        self._ort, self.bundle, self._winograd = import_onnxruntime(), bundle, winograd
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
         self.version, self.note = self._ort.__version__, "Winograd" if winograd else ""
-        self._sessions = {role: self._open(role) for role in self.manifest.roles}
+        roles = (role for role in self.manifest.roles if role not in self.method.lazy_roles)
+        self._sessions = {role: self._open(role) for role in roles}
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
         if precision not in ("fp32", "int8"):
             raise JnnError(f"ONNX Runtime has no {precision} arithmetic on a CPU")
-        return [{}, {"winograd": True}] if precision == "fp32" else [{}]
+        convolves = method_of(bundle.manifest).convolves
+        return [{}, {"winograd": True}] if precision == "fp32" and convolves else [{}]
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
+        if role not in self._sessions:
+            self._sessions[role] = self._open(role)
         return list(self._sessions[role].run(None, feeds))
 
     def _open(self, role: str) -> Any:
-        path = self._bundle.graph_file(role, self.precision)
-        if role in self.manifest.heavy_roles and self._winograd:
+        path, heavy = self.bundle.graph_file(role, self.precision), role in self.method.heavy_roles
+        if heavy and self._winograd:
             return self._open_winograd(role)
-        if role in self.manifest.heavy_roles and self.precision == "int8":
+        if self.precision == "int8" and f"{role}.int8" in self.manifest.graphs:
             from jnn_deploy.optimize import graph, int8
 
             return self._session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
@@ -53,7 +59,7 @@ class OnnxRuntime(CpuBackend):
 
     def _open_winograd(self, role: str) -> Any:
         """Cached as ONNX Runtime has optimised it, which loads three times as fast."""
-        made_for = (self._bundle.identity("fp32"), role, self.version, cpu_name(), cpu_features())
+        made_for = (self.bundle.identity("fp32"), role, self.version, cpu_name(), cpu_features())
         path = cache.path_for("winograd", _WINOGRAD_VERSION, *made_for)
         optimised, as_it_is = path.with_suffix(".onnx"), self._ort.GraphOptimizationLevel(0)
         weights = path.with_suffix(".weights")
@@ -61,7 +67,7 @@ class OnnxRuntime(CpuBackend):
             return self._session(optimised, graph_optimization_level=as_it_is)
         from jnn_deploy.optimize.winograd import write_winograd
 
-        write_winograd(self._bundle, role, path)
+        write_winograd(self.bundle, role, path)
         with suppress(Exception):  # the disk may be full
             with files.replacing(optimised) as scratch:
                 session = self._session(path, optimized_model_filepath=str(scratch))
@@ -86,13 +92,13 @@ class OnnxRuntimeCuda(GpuBackend):
     def __init__(self, bundle: Bundle, precision: str, gpu: Device) -> None:
         if precision not in ("fp32", "fp16"):
             raise JnnError(f"ONNX Runtime has no {precision} on a GPU", "use TensorRT, or fp32")
-        self._ort = import_onnxruntime()
+        self._ort, self.bundle = import_onnxruntime(), bundle
         self.manifest, self.precision, self.version = (
             bundle.manifest,
             precision,
             self._ort.__version__,
         )
-        self.gpu, self.stream, self.max_queries = gpu, gpu.stream(), self.manifest.queries_a_run
+        self.gpu, self.stream, self.max_queries = gpu, gpu.stream(), self.method.queries_a_run
         # Before 1.21 it finds only the system's libraries. It reports on stdout, where results go.
         with suppress(AttributeError), redirect_stdout(io.StringIO()):
             self._ort.preload_dlls()
@@ -129,7 +135,7 @@ class OnnxRuntimeCuda(GpuBackend):
 
     def _try_a_convolution(self) -> None:
         """cuDNN is loaded at the first run. Missing then, it could no longer be passed over."""
-        sizes = self.manifest.usual_sizes("query")
+        sizes = self.method.usual_sizes("query")
         inputs = self.manifest.graphs["query"].inputs
         session = self._open("query")
         try:

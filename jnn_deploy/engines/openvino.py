@@ -1,15 +1,13 @@
 """OpenVINO on the CPU: the fast back end for BF16 and INT8."""
 
-import shutil
-import tempfile
+import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import IO, Any
+from contextlib import suppress
+from typing import Any
 
-from jnn_deploy._support import cache, files
+from jnn_deploy._support import cache
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
@@ -18,38 +16,34 @@ from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.rows import Floats
 
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
-
-
-def _nameless_copy(path: Path) -> IO[bytes]:
-    with path.open("rb") as source, files.writing(Path(tempfile.gettempdir())), ExitStack() as undo:
-        copy = undo.enter_context(tempfile.TemporaryFile())
-        shutil.copyfileobj(source, copy)
-        copy.flush()
-        undo.pop_all()
-    return copy
+_WORTH_COMPILING = 6  # runs with the same templates: a few frames
+_MOST_SLID = 16
+_ROUNDED_TOGETHER = 128  # activations, in a graph that has only its weights in INT8
 
 
 class OpenVino(CpuBackend):
     """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets.
 
-    The finder's shapes follow the frame and what is in it, so its graphs are compiled once, open.
+    A graph whose shapes follow what is in the frame is compiled once, with its axes open.
     """
 
     name = "openvino"
+    bundle: Bundle
 
     def __init__(self, bundle: Bundle, precision: str, threads: int) -> None:
         api = import_openvino()
-        self._core, self._bundle, self.version = api.Core(), bundle, api.__version__.split("-")[0]
+        self._core, self.bundle, self.version = api.Core(), bundle, api.__version__.split("-")[0]
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
-        self._floats = precision
-        if precision == "int8":  # for the layers that are not quantised
-            self._floats = "bf16" if "bf16" in precisions() else "fp32"
+        self._has_bf16 = precision == "int8" and "bf16" in precisions()
         self._compiled: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
-        # Compiling comes later, when the bundle may have been replaced: keep nameless copies.
-        self._copies: dict[str, IO[bytes]] = {}
-        for name in bundle.names(precision):
-            self._copies[name] = _nameless_copy(bundle.file(name))
-            weakref.finalize(self, self._copies[name].close)
+        self._lock = threading.Lock()
+        self._slid: dict[
+            int, list[Any]
+        ] = {}  # by the templates' id: their runs, and their own model
+        # Compiling comes later. By then an export may have put other files under these names.
+        self._files = {name: bundle.file(name).open("rb") for name in bundle.names(precision)}
+        for file in self._files.values():
+            weakref.finalize(self, file.close)
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
@@ -58,29 +52,60 @@ class OpenVino(CpuBackend):
         return [{}]
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
-        shapes = {} if self.manifest.finder else {name: list(x.shape) for name, x in feeds.items()}
+        if role == self.method.sliding_role and (built_in := self._with_templates(role, feeds)):
+            return list(built_in.infer([next(iter(feeds.values()))], share_inputs=True).to_tuple())
+        fixed = role not in self.method.open_roles
+        shapes = {name: list(x.shape) for name, x in feeds.items() if fixed}
         key, kept = (role, repr(shapes)), self._compiled
-        if key not in kept:
-            size = self._copies[self.manifest.graph(role, self.precision).file].seek(0, 2)
-            while (
-                shapes and len(kept) > 3 and size + sum(n for _, n in kept.values()) > _KEPT_BYTES
-            ):
-                kept.popitem(last=False)
-            kept[key] = self._compile(role, shapes).create_infer_request(), size
-        kept.move_to_end(key)
-        return list(kept[key][0].infer(dict(feeds), share_inputs=True).to_tuple())
+        with self._lock:
+            if key not in kept:
+                size = self._files[self.manifest.graph(role, self.precision).file].seek(0, 2)
+                while (
+                    fixed
+                    and len(kept) > 3
+                    and size + sum(n for _, n in kept.values()) > _KEPT_BYTES
+                ):
+                    kept.popitem(last=False)
+                kept[key] = self._compile(role, shapes).create_infer_request(), size
+            kept.move_to_end(key)
+            request = kept[key][0]
+        return list(request.infer(dict(feeds), share_inputs=True).to_tuple())
 
-    def _compile(self, role: str, shapes: dict[str, list[int]]) -> Any:
-        floats = self._floats if role in self.manifest.heavy_roles else "fp32"
-        config = {
+    def _with_templates(self, role: str, feeds: Mapping[str, Any]) -> Any:
+        """A model with these templates built in, once they have been used for long enough."""
+        (name, cells), (_, templates) = feeds.items()
+        if id(templates) not in self._slid and len(self._slid) < _MOST_SLID:
+            self._slid[id(templates)] = [0, None]
+            weakref.finalize(templates, self._slid.pop, id(templates))
+        known = self._slid.get(id(templates), [0, None])
+        known[0] += 1
+        if known[0] >= _WORTH_COMPILING and known[1] is None:
+            from jnn_deploy.optimize.sliding import as_convolution
+
+            graph = as_convolution(name, cells.shape[1], templates, self.precision == "int8")
+            model = self._core.read_model(graph.SerializeToString())
+            known[1] = self._core.compile_model(
+                model, "CPU", self._config(role)
+            ).create_infer_request()
+        return known[1]
+
+    def _config(self, role: str) -> dict[str, Any]:
+        floats = self.precision if role in self.method.heavy_roles else "fp32"
+        if floats == "int8":  # for the layers that are not quantised
+            mixed = self._has_bf16 and self.method.reduction(role).get("mixed")
+            floats = "bf16" if mixed else "fp32"
+        return {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
             "INFERENCE_NUM_THREADS": self.threads,
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": _ROUNDED_TOGETHER * (self.precision == "int8"),
         }
-        network = self._bundle.identity(self.precision), role, shapes
+
+    def _compile(self, role: str, shapes: dict[str, list[int]]) -> Any:
+        config = self._config(role)
+        network = self.bundle.identity(self.precision), role, shapes
         path = cache.path_for("openvino", self.version, cpu_name(), cpu_features(), network, config)
         if content := cache.read(path):
             with suppress(RuntimeError):
@@ -102,8 +127,8 @@ class OpenVino(CpuBackend):
         return graph.parse(content, self._content).SerializeToString()
 
     def _content(self, name: str) -> bytes:
-        self._copies[name].seek(0)
-        return self._copies[name].read()
+        self._files[name].seek(0)
+        return self._files[name].read()
 
 
 def precisions() -> list[str]:

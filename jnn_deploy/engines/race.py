@@ -15,28 +15,24 @@ from PIL import Image
 from jnn_deploy._support import cache
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy.bundle import Bundle
+from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.engines import BACKENDS, backend_class
 from jnn_deploy.engines.contract import Engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.preprocess import prepare
+from jnn_deploy.methods import method_of
 
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
+_DOT_PRODUCTS = {"avx_vnni", "avx512_vnni", "asimddp"}
 _NEGLIGIBLE = 0.001  # seconds a run
 _FEW, _LIGHT_QUERY = 4, 1 << 20  # a detector whose caches have fewer bytes is used with several
 
 
 def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> Engine:
     names = [name for name in names if BACKENDS[name].cpu]
-    exported = bundle.manifest.precision
-    wanted: list[str] = (
-        [precision]
-        if precision != "auto"
-        else ["bf16", "fp32"]
-        if exported == "fp16"
-        else [exported]
-    )
+    wanted = _precisions(bundle.manifest) if precision == "auto" else [precision]
     installed = [(name, _installation(BACKENDS[name].package)) for name in names]
     networks = [bundle.identity(each) for each in wanted]
     memo = cache.path_for(
@@ -49,7 +45,7 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
 
     with suppress(OSError, ValueError, JnnError):
         remembered = json.loads(cache.read(memo) or b"")
-        for role in bundle.manifest.roles:
+        for role in set(bundle.manifest.roles) - set(method_of(bundle.manifest).lazy_roles):
             bundle.graph_file(role, remembered[1])
         return start(remembered)
     entrants = _entrants(bundle, names, wanted)
@@ -58,6 +54,13 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
         entrants = [_winner(entrants, start)]
     cache.keep(memo, json.dumps(entrants[0]).encode())
     return start(entrants[0])
+
+
+def _precisions(manifest: Manifest) -> list[str]:
+    """What `auto` may take, best first. INT8 gains little on a CPU with no instructions for it."""
+    able = {"int8": bool(_DOT_PRODUCTS & set(cpu_features())), "bf16": True}
+    exported = ["bf16", "fp32"] if manifest.precision == "fp16" else [manifest.precision]
+    return list(dict.fromkeys([*filter(able.get, manifest.faster), *exported]))
 
 
 def _winner(entrants: list[Entrant], start: Callable[[Entrant], Engine]) -> Entrant:

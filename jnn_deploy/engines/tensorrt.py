@@ -1,42 +1,49 @@
 """Runs plans with TensorRT 10, TensorRT 11 or TensorRT-RTX."""
 
-import shlex
+import logging
+import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from jnn_deploy._support import cache
-from jnn_deploy.bundle import SHIPPED, Bundle
+from jnn_deploy._support.progress import progress_bar
+from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Plan
 from jnn_deploy.cuda.device import Device, DeviceArray
 from jnn_deploy.engines.base import GpuBackend, Launcher
 from jnn_deploy.errors import DeviceError, JnnError
-from jnn_deploy.optimize.tensorrt import RTX, RUNTIMES, TensorRt
+from jnn_deploy.methods import method_of
+from jnn_deploy.optimize.tensorrt import DEFAULT_MAX_BATCH, RTX, RUNTIMES, TensorRt, profile_for
+
+log = logging.getLogger("jnn_deploy")
 
 
-class NoPlanError(JnnError):
-    """TensorRT is here, and only a build is missing."""
+class _Built(NamedTuple):
+    plan: Plan
+    content: bytes
 
 
 class TensorRtBackend(GpuBackend):
     name = "tensorrt"
 
     def __init__(self, bundle: Bundle, precision: str, gpu: Device) -> None:
-        self._trt, plans = _fitting_plans(bundle, precision, gpu)
+        self.bundle, (self._trt, plans) = bundle, _plans(bundle, precision, gpu)
         self.manifest, self.precision, self.version = bundle.manifest, precision, self._trt.version
         self.note = "TensorRT-RTX" if self._trt.runtime == RTX else ""
         self.gpu, self.stream = gpu, gpu.stream()
-        self.max_batch, self.max_queries = plans["frame"].max_batch, plans["frame"].max_queries
+        self.max_batch = min(each.plan.max_batch for each in plans.values())
+        self.max_queries = min(each.plan.max_queries for each in plans.values())
         self._runtime = self._trt.api.Runtime(self._trt.logger)
         self._engines, self._configs, self._jit_files = {}, {}, dict[Any, Any]()
-        for role, plan in plans.items():
-            engine = self._runtime.deserialize_cuda_engine(bundle.file(plan.file).read_bytes())
+        for role, (plan, content) in plans.items():
+            engine = self._runtime.deserialize_cuda_engine(content)
             if engine is None:
-                raise NoPlanError(
+                raise JnnError(
                     f"{self._trt.failure(f'TensorRT cannot load {plan.file} on {gpu.name}')}",
-                    f"run {_build_command(bundle, precision)}",
+                    f"run jnn-export {bundle.path} --trt",
                 )
             self._engines[role] = engine
-            self._configs[role] = self._config(role, engine, bundle.manifest.files[plan.file])
+            self._configs[role] = self._config(role, engine, zlib.crc32(content))
         self._workspace = DeviceArray.empty(gpu, (256,), "uint8")
 
     def launcher(self, role: str) -> Launcher:
@@ -76,7 +83,7 @@ class TensorRtBackend(GpuBackend):
         context.set_device_memory(self._workspace.pointer, self._workspace.nbytes)
         return self._workspace
 
-    def _config(self, role: str, engine: Any, plan_hash: str) -> Any:
+    def _config(self, role: str, engine: Any, plan_hash: int) -> Any:
         """What a context is made from. TensorRT-RTX compiles kernels then, and can keep them."""
         api = self._trt.api
         shared_workspace = api.ExecutionContextAllocationStrategy.USER_MANAGED
@@ -96,27 +103,29 @@ class TensorRtBackend(GpuBackend):
         return config
 
 
-def _fitting_plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorRt, dict[str, Plan]]:
-    present = bundle.plans()
+def _plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorRt, dict[str, _Built]]:
+    """The bundle's own where they fit this GPU. The others are built now, and kept in the cache."""
+    present, method = bundle.plans(), method_of(bundle.manifest)
     trt = TensorRt.find(gpu, (*(p.runtime for p in present if p.runtime in RUNTIMES), *RUNTIMES))
     if precision == "bf16":
         raise JnnError("plans are FP32, FP16 or INT8", "for BF16 on a GPU, use --backend torch")
-    plans = {plan.graph: plan for plan in present if trt.fits(plan) and plan.precision == precision}
-    if plans.keys() == set(bundle.manifest.roles):
-        return trt, plans
-    problem = f"{bundle.path} has no TensorRT plan for each of its graphs"
-    for plan in present:
-        if plan not in plans.values():
-            problem = (
-                f"{plan.file} is {plan.precision} for {plan.gpu} with {plan.runtime} "
-                f"{plan.version}, "
-                f"not {precision} for {gpu.name} with {trt.runtime} {trt.version}"
-            )
-    raise NoPlanError(f"{problem}", f"run {_build_command(bundle, precision)}")
-
-
-def _build_command(bundle: Bundle, precision: str) -> str:
-    if bundle.path == SHIPPED:
-        return "jnn-export --fp16 --trt, then use --engine det.json"
-    flag = [] if precision in (bundle.manifest.precision, "int8") else [f"--{precision}"]
-    return shlex.join(["jnn-export", str(bundle.path), *flag, "--trt"])
+    own = {plan.graph: plan for plan in present if trt.fits(plan) and plan.precision == precision}
+    built = {role: _Built(plan, bundle.file(plan.file).read_bytes()) for role, plan in own.items()}
+    made_for, missing = (precision, trt.runtime, trt.version, trt.target), []
+    for role in (role for role in bundle.manifest.roles if role not in own):
+        plan = Plan(role, f"{role}.trt", *made_for, DEFAULT_MAX_BATCH, method.queries_a_run)
+        path = cache.path_for("plans", bundle.identity(precision), plan)
+        if content := cache.read(path):
+            built[role] = _Built(plan, content)
+        else:
+            missing.append((plan, path))
+    if missing:
+        log.info("Building %d TensorRT plans for %s. This happens once.", len(missing), gpu.name)
+    with progress_bar("plans", bool(missing)) as progress:
+        for done, (plan, path) in enumerate(missing):
+            progress(done, len(missing), plan.graph)
+            source = bundle.graph_file(plan.graph, precision)
+            content = trt.build(source, profile_for(bundle.manifest, plan))
+            cache.keep(path, content)
+            built[plan.graph] = _Built(plan, content)
+    return trt, built

@@ -24,25 +24,28 @@ class _Torch(Backend):
     name = "torch"
 
     def _load(self, model: Model, precision: str, device: torch.device, split: bool = True) -> None:
-        """Without `split`, the finder runs as it was trained."""
+        """Without `split`, a model that is its own stages runs as it was trained."""
         if precision not in DTYPES:
             raise JnnError(
                 f"torch does not run {precision}", f"export with --{precision} and run that"
             )
         stages = model.split() if split else copy.deepcopy(cast(Stages, model))
         self.manifest = describe_graphs(model, stages, "model")
-        self.precision, self.version = precision, torch.__version__
+        self.precision, self.version, self._assets = precision, torch.__version__, model.assets()
         exact = stages.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         reduced = exact if precision == "fp32" else copy.deepcopy(exact).to(DTYPES[precision])
         self._graphs = {
             role: GraphModule(
-                reduced if role in self.manifest.heavy_roles else exact, role, self.manifest
+                reduced if role in self.method.heavy_roles else exact, role, self.manifest
             )
             for role in self.manifest.roles
         }
 
+    def asset(self, what: str) -> bytes | None:
+        return self._assets[what][1] if what in self._assets else None
+
     def _call(self, role: str, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        dtype = DTYPES[self.precision if role in self.manifest.heavy_roles else "fp32"]
+        dtype = DTYPES[self.precision if role in self.method.heavy_roles else "fp32"]
         with torch.inference_mode():
             return self._graphs[role](
                 *(x.to(dtype) if x.is_floating_point() else x for x in inputs)
@@ -74,7 +77,7 @@ class TorchCuda(_Torch, GpuBackend):
         self._stream = torch.cuda.Stream(self._device)
         self._stream.wait_stream(torch.cuda.current_stream(self._device))
         self.gpu, self.stream = gpu, self._stream.cuda_stream
-        self.max_queries = self.manifest.queries_a_run
+        self.max_queries = self.method.queries_a_run
         self._recorded: dict[object, torch.cuda.CUDAGraph] = {}
         self._in_use: weakref.WeakSet[Work] = weakref.WeakSet()
 

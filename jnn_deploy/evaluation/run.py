@@ -32,6 +32,7 @@ class Evaluation:
     queries: Path | None = None
     wrong_queries: bool = False
     search: Mapping[str, Any] = field(default_factory=dict)
+    by_name: bool = False
     settings: QuerySettings = field(default_factory=QuerySettings)
     ways: int = 5
     episodes: int = 1000
@@ -108,6 +109,7 @@ def _trial(job: Evaluation, say: Say) -> Any:
         trial = replace(trials.from_pasting(source, job.scenes, seed=job.seed), notes=notes)
     for note in trial.notes:
         say(f"Note: {note}")
+    trial = trial.by_name() if job.by_name else trial
     trial = replace(trial, queries=job.settings.applied(trial.queries))
     return trial.with_wrong_queries() if job.wrong_queries else trial
 

@@ -1,5 +1,6 @@
 """What a detector is tested on: one query for each class, and scenes whose answers are known."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +15,8 @@ from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pairs import Framing
 from jnn_deploy.datasets.pasting import PastedPairs
 from jnn_deploy.errors import JnnError
-from jnn_deploy.query import Piece, Query, query_paths
+from jnn_deploy.imaging.images import to_picture
+from jnn_deploy.query import Piece, Query, Surroundings, query_paths
 
 
 class Scene(NamedTuple):
@@ -28,6 +30,13 @@ class Trial:
     queries: list[Query]
     scenes: list[Scene]
     notes: list[str] = field(default_factory=list)
+
+    def by_name(self) -> "Trial":
+        """Each class is asked for in words, by its name alone."""
+        queries = [Query.described(q.name.replace("_", " "), q.name) for q in self.queries]
+        return replace(
+            self, queries=queries, scenes=[s._replace(barred=frozenset()) for s in self.scenes]
+        )
 
     def with_wrong_queries(self) -> "Trial":
         """Each class gets the next one's pictures. A model that ignores its query loses nothing."""
@@ -53,7 +62,10 @@ def from_annotations(data: Annotated, folder: Path | None = None, seed: int = 0)
         else:
             by_size = sorted(sightings, key=lambda s: -min(np.subtract(s[1].box[2:], s[1].box[:2])))
             photo, thing = by_size[rng.integers((len(by_size) + 1) // 2)]
-            queries.append(Piece(name, (photo.crop(thing),)))
+            x1, y1, x2, y2 = thing.box
+            rect = int(x1), int(y1), math.ceil(x2), math.ceil(y2)
+            around = Surroundings.of(to_picture(photo.path), rect)
+            queries.append(Piece(name, (photo.crop(thing),), surroundings=(around,)))
             barred.setdefault(photo.path, set()).add(name)
     if not queries:
         raise JnnError("no class has a query", "name the pictures in --queries as the classes are")

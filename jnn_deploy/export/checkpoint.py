@@ -15,6 +15,7 @@ from jnn_deploy.engines.torch import Torch
 from jnn_deploy.errors import JnnError
 from jnn_deploy.export.onnx_graphs import to_onnx
 from jnn_deploy.imaging.preprocess import prepare_all
+from jnn_deploy.methods import method_of
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.graphs import describe_graphs
 from jnn_deploy.optimize import graph
@@ -31,13 +32,21 @@ def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bu
     for role in manifest.roles:
         described, exported = manifest.graphs[role], to_onnx(stages, role, manifest)
         staged.with_name(described.file).write_bytes(exported.SerializeToString())
-        sizes = manifest.usual_sizes(role) | {"crops": 1, "pairs": 1, "queries": 1}
+        sizes = method_of(manifest).usual_sizes(role) | {"crops": 1, "pairs": 1, "queries": 1}
         feeds = {t.name: np.zeros(t.sized(sizes), t.dtype) for t in described.inputs}
-        graphs[role] = replace(described, gflop=round(graph.gflop(exported, feeds), 4))
-    names = [probe_file.name, *(described.file for described in graphs.values())]
+        counted = role in ("query", *method_of(manifest).heavy_roles)
+        graphs[role] = replace(
+            described, gflop=round(graph.gflop(exported, feeds), 4) if counted else 0.0
+        )
+    assets = {}
+    for what, (suffix, content) in model.assets().items():
+        assets[what] = f"{staged.stem}.{what}{suffix}"
+        staged.with_name(assets[what]).write_bytes(content)
+    names = [probe_file.name, *(each.file for each in graphs.values()), *assets.values()]
     manifest = replace(
         manifest,
         graphs=graphs,
+        assets=assets,
         files={name: sha256(staged.with_name(name)) for name in names},
         probe=probe_file.name,
         checkpoint=Origin.of(checkpoint, home),
@@ -48,7 +57,7 @@ def write_graphs(model: Model, checkpoint: Path, staged: Path, home: Path) -> Bu
 @torch.no_grad()
 def _probe(model: Model, checkpoint: Path) -> Probe:
     blank = Probe(*probe_pictures(), torch.zeros(0).numpy())
-    if model.manifest().finder:
+    if not model.one_pass:
         eager = CpuEngine(Torch(model, "fp32", torch.get_num_threads(), split=False))
         expected = torch.from_numpy(eager.probe_output(blank))
     else:

@@ -1,6 +1,8 @@
 """The whole of jnn-export: FP32 graphs, the parity check, a variant and plans."""
 
+import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,19 +12,22 @@ from msgspec.structs import replace
 from PIL import Image
 
 from jnn_deploy import bundle as bundles
-from jnn_deploy._support.files import check_outputs, sha256
+from jnn_deploy._support.files import check_folder, check_outputs, sha256
 from jnn_deploy._support.machine import default_threads
 from jnn_deploy._support.progress import Say
 from jnn_deploy.bundle import Bundle
-from jnn_deploy.bundle.manifest import Origin, Parity, Plan
+from jnn_deploy.bundle.manifest import FORMAT, Origin, Parity, Plan
+from jnn_deploy.bundle.named import MODELS, name_of
 from jnn_deploy.cuda.device import find_gpu
 from jnn_deploy.engines.contract import Engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.export import samples
+from jnn_deploy.export.fetching import fetched
+from jnn_deploy.methods import method_of
 from jnn_deploy.optimize import fp16, graph, int8
-from jnn_deploy.optimize.tensorrt import TensorRt, profile_for
+from jnn_deploy.optimize.tensorrt import DEFAULT_MAX_BATCH, TensorRt, profile_for
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Export:
     calibration: Path | None = None
     calibration_queries: Sequence[Image.Image] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
-    max_batch: int = 4
+    max_batch: int = DEFAULT_MAX_BATCH
     max_queries: int | None = None
     trt: bool | None = None  # None: if TensorRT is installed
     force: bool = False
@@ -48,11 +53,15 @@ def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bu
         raise JnnError(f"--name {job.name!r} is no plain file name", "give the folder with --out")
     if source is None and job.settings:
         source = bundles.SHIPPED_WEIGHTS
+    if (name := name_of(source)) and (hub := MODELS[name].hub):
+        return _export_named(name, hub, job, say)
+    return _export(source, job, say)
+
+
+def _export(source: Path | None, job: Export, say: Say) -> Bundle:
     builder = _builder(job, say)
     pairs = []
-    if job.precision == "int8":
-        if job.calibration is None:
-            raise JnnError("--int8 needs typical frames", "add --calib with a folder or a video")
+    if job.precision == "int8" and job.calibration:
         pairs = samples.calibration_pairs(job.calibration, job.calibration_queries)
     begin = _from_bundle if source is None or bundles.is_bundle(source) else _from_checkpoint
     path, write_sources = begin(source, job, say)
@@ -60,12 +69,14 @@ def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bu
         staged = write_sources(folder / path.name)
         reference = CpuEngine(OnnxRuntime(staged, "fp32", default_threads()))
         _check_parity(staged, reference, say)
-        variants = ["fp16"] * job.also_fp16 + [job.precision]
-        for precision in (each for each in variants if each in ("fp16", "int8")):
+        default = job.precision or staged.manifest.precision
+        if not job.precision and "fp16" in staged.manifest.faster and builder and builder.gpu:
+            default = "fp16"
+        for precision in _variants(staged, job):
             seen = pairs if precision == "int8" else samples.extreme_pairs()
             _add_variant(staged, reference, precision, seen, say)
-        default = job.precision or staged.manifest.precision
-        staged.manifest = replace(staged.manifest, precision=default)
+        faster = () if job.precision == "fp32" else staged.manifest.faster
+        staged.manifest = replace(staged.manifest, precision=default, faster=faster)
         try:
             if builder:
                 _add_plans(staged, reference, builder, job, say)
@@ -76,11 +87,42 @@ def export(source: Path | None, job: Export, say: Say = lambda line: None) -> Bu
         return bundles.publish(folder, path, staged.manifest)
 
 
+def _export_named(name: str, hub: str, job: Export, say: Say) -> Bundle:
+    """Into the cache, unless it is asked for elsewhere. Two at once take turns."""
+    from filelock import FileLock
+
+    cached = MODELS[name].manifest()
+    job = dataclasses.replace(job, out=job.out or cached.parent, name=job.name or cached.stem)
+    assert job.out
+    check_folder(job.out)
+    job.out.mkdir(parents=True, exist_ok=True)
+    path = job.out / f"{job.name}.json"
+    with FileLock(job.out / f".{job.name}.lock"):
+        if path != cached or not path.exists() or job.force or job.settings:
+            bundles.check_destination(path, job.force)
+            return export(fetched(hub), job, say)
+        if job.precision or job.trt:
+            return _export(path, job, say)
+        say(f"{name} is in the cache already. --force makes it again.")
+        return bundles.open_bundle(path)
+
+
+def _variants(staged: Bundle, job: Export) -> list[str]:
+    """Those that were asked for, and those that `auto` would take here and that are missing."""
+    manifest, reduction = staged.manifest, method_of(staged.manifest).reduction("frame")
+    usable = {"fp16": bool(find_gpu()), "int8": reduction.get("weights_only")}
+    wanted = [each for each in manifest.faster if usable.get(each) and job.precision != "fp32"]
+    wanted = [each for each in wanted if f"frame.{each}" not in manifest.graphs]
+    asked = ["fp16"] * job.also_fp16 + [each for each in ("fp16", "int8") if each == job.precision]
+    if "int8" in asked and not (job.calibration or usable["int8"]):
+        raise JnnError("--int8 needs typical frames", "add --calib with a folder or a video")
+    return list(dict.fromkeys(asked + wanted))
+
+
 def _is_plain_name(name: str) -> bool:
+    """A last part of letters could be taken for a graph's role or a variant."""
     simple = name == Path(name).name and not set(name) & set("\\:") and not name.startswith(".")
-    return (
-        bool(name) and simple and Path(name).suffix not in (".fp16", ".int8", *bundles.ROLE_TAILS)
-    )
+    return bool(name) and simple and not re.fullmatch(r"\.([a-z]{4,}|fp16|int8)", Path(name).suffix)
 
 
 def _builder(job: Export, say: Say) -> TensorRt | None:
@@ -99,8 +141,9 @@ def _from_checkpoint(source: Any, job: Export, say: Say) -> tuple[Path, Callable
     for module in ("torch", "onnxscript", "safetensors"):
         require(module, "export", "Exporting a checkpoint")
     from jnn_deploy.export.checkpoint import write_graphs
-    from jnn_deploy.models.checkpoint import load_model
+    from jnn_deploy.models.checkpoint import load_model, weights_file
 
+    source = weights_file(source)
     loaded = load_model(source, **job.settings)
     stem = job.name or ("det" if loaded.model.task == "detector" else "rec")
     path = (job.out or Path()) / f"{stem}.json"
@@ -125,7 +168,7 @@ def _from_bundle(source: Any, job: Export, say: Say) -> tuple[Path, Callable[[Pa
 
 def _copy(old: Bundle, staged: Path, home: Path, keep_plans: bool) -> Bundle:
     """Under the new stem, with any external weights taken into the graphs."""
-    new = Bundle(staged, replace(old.manifest, graphs={}, files={}))
+    new = Bundle(staged, replace(old.manifest, format=FORMAT, graphs={}, files={}, assets={}))
     for key, described in old.manifest.graphs.items():
         role, _, precision = key.partition(".")
         model = graph.load(old.graph_file(role, precision))
@@ -139,6 +182,9 @@ def _copy(old: Bundle, staged: Path, home: Path, keep_plans: bool) -> Bundle:
         for plan in old.plans()
         if keep_plans
     ]
+    for what, name in old.manifest.assets.items():
+        tail = f".{what}{Path(name).suffix}"
+        new.manifest.assets[what] = _add_file(new, tail, old.file(name).read_bytes())
     checkpoint = old.checkpoint()
     new.manifest = replace(
         new.manifest,
@@ -167,13 +213,11 @@ def _add_variant(
     """The query graph stays FP32: it runs once a query, and every frame reuses its output."""
     manifest = staged.manifest
     why = "overflow" if precision == "fp16" else "lose much"
-    for role in manifest.heavy_roles:
+    for role in reference.method.heavy_roles:
         source = graph.load(staged.graph_file(role))
         feeds = samples.feeds(reference, role, pairs)
-        if precision == "fp16":
-            variant, spared = fp16.to_fp16(source, feeds)
-        else:
-            variant, spared = int8.to_int8(source, feeds, stems=manifest.finder is not None)
+        reduce = fp16.to_fp16 if precision == "fp16" else int8.to_int8
+        variant, spared = reduce(source, feeds, graph.Reduction(**reference.method.reduction(role)))
         key = f"{role}.{precision}"
         name = _add_file(staged, _tail(key, ".onnx"), variant.SerializeToString())
         manifest.graphs[key] = replace(manifest.graphs[role], file=name)
@@ -181,7 +225,7 @@ def _add_variant(
             say(f"{name}: {len(spared)} layers that would {why} stay FP32: {', '.join(spared)}")
     engine = CpuEngine(OnnxRuntime(staged, precision, default_threads()))
     _check_parity(staged, engine, say)
-    if precision == "int8":
+    if precision == "int8" and pairs:
         say(_cost(reference, engine, pairs[:8]))
 
 
@@ -218,14 +262,14 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
 
 def _add_plans(staged: Bundle, reference: Engine, builder: TensorRt, job: Export, say: Say) -> None:
     manifest, plans, built = staged.manifest, [], {}
-    limits = job.max_batch, job.max_queries or manifest.queries_a_run
+    limits = job.max_batch, job.max_queries or reference.method.queries_a_run
     made_for = builder.runtime, builder.version, builder.target
     for role in manifest.roles:
         name = staged.path.stem + _tail(role, ".trt")
         say(f"Building {name} with {builder.runtime} {builder.version} for {builder.target}")
         plans.append(Plan(role, name, manifest.precision, *made_for, *limits))
         source = staged.graph_file(role, manifest.precision)
-        if manifest.precision == "int8" and role in manifest.heavy_roles:
+        if manifest.precision == "int8" and role in reference.method.heavy_roles:
             feeds = samples.feeds(reference, role, samples.extreme_pairs())
             mixed = fp16.to_fp16(graph.load(source), feeds)[0]  # what is not INT8
             source = source.with_suffix(".mixed")

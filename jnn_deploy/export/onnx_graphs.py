@@ -19,7 +19,7 @@ def to_onnx(stages: Stages, role: str, manifest: Manifest) -> onnx.ModelProto:
     graph = manifest.graphs[role]
     width, height = max(manifest.frame_input.sizes)
     sizes = {"frames": 2, "queries": 3, "height": height, "width": width}  # a 1 would be baked in
-    sizes |= {"templates": 6, "crops": 7, "pairs": 9, "rows": 22, "columns": 26}
+    sizes |= stages.tracing_sizes
     varying = tuple(
         {axis: size for axis, size in enumerate(tensor.shape) if isinstance(size, str)}
         for tensor in graph.inputs

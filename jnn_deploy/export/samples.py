@@ -1,21 +1,16 @@
 """Inputs for watching a graph run: the user's calibration pictures, or made-up extremes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from jnn_deploy.bundle.probe import probe_pictures
 from jnn_deploy.engines.contract import Engine
-from jnn_deploy.engines.finder.cpu import CpuFinder
-from jnn_deploy.engines.search import Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import is_image, list_images, to_picture
-from jnn_deploy.imaging.preprocess import prepare, prepare_all
-from jnn_deploy.imaging.rows import Floats
 from jnn_deploy.optimize.graph import Feeds
 
 MOST_FRAMES = 64
@@ -51,35 +46,16 @@ def calibration_pairs(source: Path, queries: Sequence[Image.Image]) -> list[Pair
 
 def feeds(engine: Engine, role: str, pairs: Sequence[Pair]) -> Iterator[Feeds]:
     """What the graph of this role is given for each pair."""
-    manifest = engine.manifest
-    for frame, query in pairs:
-        if manifest.finder:
-            yield from _finder_feeds(engine, role, frame, query)
-            continue
-        known: dict[str, Any] = prepare_all([query], manifest.query_inputs)
-        known[manifest.frame_input.name] = prepare(frame, manifest.frame_input)[None]
-        for earlier in manifest.roles[: manifest.roles.index(role)]:
-            known |= engine.run(earlier, known)
-        yield {tensor.name: known[tensor.name] for tensor in manifest.graphs[role].inputs}
-
-
-def _finder_feeds(engine: Engine, role: str, frame: Image.Image, query: Image.Image) -> list[Feeds]:
-    """The first inputs of that graph in a real search."""
     seen: list[Feeds] = []
-
-    def watched(name: str, known: Mapping[str, Any]) -> dict[str, Floats]:
-        if name == role and not seen:
-            seen.append({t.name: known[t.name] for t in engine.manifest.graphs[role].inputs})
-        return engine.run(name, known)
-
-    bank = engine.bind([[engine.encode(query)]]).bank
-    assert bank
-    small = ImageOps.contain(frame, (640, 640)) if max(frame.size) > 640 else frame
-    finder = CpuFinder(watched, engine.timed, bank, Search(color="rgb"), np.ones(1, "f4"), 0.5)
-    finder.search(np.asarray(small))
-    middle = np.array([[small.width / 2, small.height / 2] * 2 + [0, 0, 0]], np.float32)
-    finder.revisit([np.asarray(small)], [middle])
-    return seen
+    for frame, query in pairs:
+        bound = engine.bind([[engine.encode(query)]])
+        engine.watch = lambda name, given: seen.append(given) if name == role else None  # type: ignore[arg-type]
+        try:
+            engine.method.exercise(engine, frame, bound)
+        finally:
+            engine.watch = None
+        yield seen[0]
+        seen.clear()
 
 
 def _frames(source: Path) -> Iterator[Image.Image]:

@@ -1,4 +1,4 @@
-"""Video's colours as a viewer shows them: a part of a YUV frame, HDR, and shallow 16-bit data."""
+"""Video's colours as a viewer shows them: YUV, HDR, and shallow 16-bit data."""
 
 import functools
 import logging
@@ -25,13 +25,6 @@ def yuv_terms(matrix: str, full_range: bool) -> tuple[float, ...]:
     black, luma, chroma = (0, 1.0, 2.0) if full_range else (16, 255 / 219, 255 / 112)
     red_v, blue_u, green = chroma * (1 - red), chroma * (1 - blue), 1 - red - blue
     return black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
-
-
-def yuv_to_bgr(planes: list[Image.Image], matrix: str, full_range: bool) -> NDArray[np.uint8]:
-    black, luma, red_v, green_u, green_v, blue_u = yuv_terms(matrix, full_range)
-    gains = [(blue_u, 0), (green_u, green_v), (0, red_v)]
-    terms = [x for u, v in gains for x in (luma, u, v, -luma * black - 128 * (u + v))]
-    return np.asarray(Image.merge("RGB", planes).convert("RGB", tuple(terms)))
 
 
 def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:

@@ -57,6 +57,42 @@ def draw_label(
             return
 
 
+def draw_legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]], boxes: Any) -> None:
+    """In the corner where it hides the fewest of `boxes`, an array [n, 4]."""
+    draw, line = ImageDraw.Draw(picture), line_width(picture)
+    font, step = _font(6 * line + 1), 8 * line
+    most = max(1, picture.height // step - 2)
+    rest = [(GREY, f"and {len(entries) - most} more")] * (len(entries) > most)
+    shown = [(colour, _shortened(text)) for colour, text in entries[:most]] + rest
+    width = step + 3 * line + max(draw.textlength(text, font) for _, text in shown)
+    height = step * len(shown) + 2 * line
+
+    def hidden(at: tuple[float, float]) -> int:
+        ends = at[0] + width, at[1] + height
+        return int(((boxes[:, :2] < ends) & (boxes[:, 2:] > at)).all(1).sum())
+
+    xs, ys = (0, max(0, picture.width - width)), (0, max(0, picture.height - height))
+    left, top = min(((x, y) for y in ys for x in xs), key=hidden)
+    draw.rectangle((left, top, left + width, top + height), "white", "black")
+    for number, (colour, text) in enumerate(shown):
+        y = top + line + number * step
+        draw.rectangle((left + 2 * line, y + line, left + step, y + step - line), colour, "black")
+        draw.text((left + step + 2 * line, y + step / 2), text, "black", font, "lm")
+
+
+def draw_dot(
+    picture: Image.Image, centre: Sequence[float], radius: float, colour: Colour, text: str
+) -> None:
+    draw, (x, y) = ImageDraw.Draw(picture), centre
+    draw.ellipse((x - radius, y - radius, x + radius, y + radius), colour, "black")
+    draw.text((x, y), text, "black", _font(max(1, round(radius * 3.1 / max(2.2, len(text))))), "mm")
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 48 else f"{text[:36]}...{text[-9:]}"
+
+
 def sheet(rows: Sequence[Sequence[Tile]], side: int = 200) -> Image.Image:
     """A grid of captioned pictures."""
     columns, step = max([1, *map(len, rows)]), (side + 8, side + 28)

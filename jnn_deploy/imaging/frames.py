@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from jnn_deploy.errors import JnnError, require
 from jnn_deploy.imaging import colour
@@ -14,8 +13,6 @@ from jnn_deploy.imaging.images import Color, Pixels, check_size, to_pixels
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
 LEGACY_STREAM = 1
 DEEP = ("gray16le", "gray16be")  # formats whose data may not fill them
-_MATRICES = {1: "bt709", 2: "bt601", 5: "bt601", 6: "bt601"}  # by H.273's numbers
-_FULL_RANGE = 2
 
 
 class Frame:
@@ -48,23 +45,6 @@ class Frame:
     def grey(self) -> Pixels:
         return self._plane(0) if self._is_plain_yuv() else self.bgr[..., 1]
 
-    def part(self, rect: tuple[int, int, int, int]) -> Pixels:
-        """In BGR. A small part is converted alone."""
-        left, top, right, bottom = rect
-        large = 8 * (right - left) * (bottom - top) > self.shape[0] * self.shape[1]
-        if large or not self._is_plain_yuv():
-            return self.bgr[top:bottom, left:right]
-        planes, picture = [Image.fromarray(self._plane(0)[top:bottom, left:right])], self._picture
-        x, y, (width, height) = left % 2, top % 2, planes[0].size
-        for number in (1, 2):
-            half = self._plane(number)[top // 2 : (bottom + 1) // 2, left // 2 : (right + 1) // 2]
-            doubled = Image.fromarray(half).resize(
-                (2 * half.shape[1], 2 * len(half)), Image.Resampling.NEAREST
-            )
-            planes.append(doubled.crop((x, y, x + width, y + height)))
-        full = picture.color_range == _FULL_RANGE or picture.format.name == "yuvj420p"
-        return colour.yuv_to_bgr(planes, _MATRICES[picture.colorspace], full)
-
     def convert(self) -> Pixels:
         converted = self._converter(self._picture, self._width)
         self._bgr = np.ascontiguousarray(np.rot90(converted, self._turns))
@@ -72,8 +52,7 @@ class Frame:
 
     def _is_plain_yuv(self) -> bool:
         picture = self.decoded
-        plain = picture is not None and picture.format.name in ("yuv420p", "yuvj420p")
-        return plain and picture.colorspace in _MATRICES
+        return picture is not None and picture.format.name in ("yuv420p", "yuvj420p")
 
     def _plane(self, number: int) -> Pixels:
         plane = self._picture.planes[number]

@@ -11,12 +11,24 @@ Rows = Floats  # [n, WIDTH]
 BOX = slice(0, 4)  # x1, y1, x2, y2
 SCORE, QUERY, EXAMPLE, LOGIT = 4, 5, 6, 7  # rows are ranked by the logit, which does not saturate
 POSE = slice(8, 13)
-WIDTH = 13
+SKEW = slice(13, 16)  # see `poses.corners`
+VARIANT = 16  # which form of the example it is; the odd ones are mirrored
+GROUP, FRAME = 17, 18  # suppression is within a frame, and for some rules within a group
+WIDTH = 20  # the last column is the GPU's own
+CEILING = 10.0  # no calibrated logit passes it, so no score rounds to 1
+DEAD, ALIVE = -1e4, -1e3  # a table of fixed length is filled up with rows whose logit is DEAD
 PUBLIC_WIDTH = 6  # the first columns, which `on_device` gives and `from_rows` takes
 
 
 def no_rows() -> Rows:
     return np.empty((0, WIDTH), np.float32)
+
+
+def dead_rows(count: int) -> Rows:
+    """They are sound as far as any arithmetic can tell."""
+    rows = np.zeros((count, WIDTH), np.float32)
+    rows[:, LOGIT], rows[:, POSE] = DEAD, (0, 0, 1, 1, 0)
+    return rows
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -33,7 +45,8 @@ def make_rows(
 ) -> Rows:
     pose = poses.from_boxes(boxes) if turned is None else turned
     columns = [boxes, sigmoid(logits), queries, examples, logits, pose]
-    return np.column_stack(columns).astype(np.float32)
+    rest = np.zeros((len(boxes), WIDTH - POSE.stop))
+    return np.column_stack([*columns, rest]).astype(np.float32)
 
 
 def widened(public: Floats) -> Rows:

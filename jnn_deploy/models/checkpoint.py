@@ -1,5 +1,6 @@
 """Checkpoints to models. No code from a file ever runs."""
 
+import os
 import pickle
 import re
 import warnings
@@ -19,6 +20,7 @@ from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.base import Model, State
 
 FORMAT = 2
+_FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _WRAPPERS = ("model", "model_state_dict", "state_dict")
 _PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
 
@@ -40,14 +42,17 @@ class Loaded:
 
 def load_model(path: PathLike, **given: Any) -> Loaded:
     """The model in eval mode. `given` supplies settings that the checkpoint cannot hold."""
-    file = existing_file(path, "a PyTorch checkpoint")
+    file = existing_file(weights_file(Path(path)), "a PyTorch checkpoint")
+    given = {name: value for name, value in given.items() if value is not None}
+    for kind in FAMILIES.values() if file.name in _FOLDER_WEIGHTS else ():
+        if saved_model := kind.from_folder(file.parent, given):
+            return _loaded(saved_model, given, {})
     content = read_checkpoint(file)
     state = _state_dict(content, file)
     family, found = _identify(state, file)
     about = content.get("jnn", {})
     if about.get("format", FORMAT) > FORMAT:
         raise JnnError(f"{file} is from a newer jnn-deploy", "upgrade to open it")
-    given = {name: value for name, value in given.items() if value is not None}
     for name in given.keys() & found.keys():
         if given[name] != found[name]:
             raise JnnError(
@@ -57,6 +62,15 @@ def load_model(path: PathLike, **given: Any) -> Loaded:
     saved = about.get("settings", found)
     model = build_model(family.family, {**saved, **given})
     load_weights(model, state, file)
+    return _loaded(model, given, saved)
+
+
+def weights_file(path: Path) -> Path:
+    """A folder that holds a model stands for its weights."""
+    return next((path / name for name in _FOLDER_WEIGHTS if os.path.isfile(path / name)), path)
+
+
+def _loaded(model: Model, given: Mapping[str, Any], saved: Mapping[str, Any]) -> Loaded:
     sources = {
         name: "given" if name in given else "checkpoint" if name in saved else "default"
         for name in model.settings.__struct_fields__
@@ -68,11 +82,7 @@ def build_model(family: str, settings: Mapping[str, Any]) -> Model:
     """A model of this family with fresh weights."""
     if family not in FAMILIES:
         raise JnnError(f"there is no model family {family!r}", f"choose from {', '.join(FAMILIES)}")
-    try:
-        checked = msgspec.convert(settings, FAMILIES[family].Settings)
-    except msgspec.ValidationError as error:
-        raise JnnError(f"a setting does not suit the {family} family: {error}") from error
-    return FAMILIES[family](checked)
+    return FAMILIES[family](FAMILIES[family].checked(settings))
 
 
 def describe(model: Model) -> dict[str, Any]:

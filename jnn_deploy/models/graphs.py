@@ -8,9 +8,7 @@ from torch import nn
 
 from jnn_deploy.bundle.manifest import Graph, Manifest, Tensor
 from jnn_deploy.imaging.inputs import ImageInput
-from jnn_deploy.models.base import Model, Stages
-from jnn_deploy.models.finder import Finder
-from jnn_deploy.models.finder_graphs import finder_graphs
+from jnn_deploy.models.base import Model, Sides, Stages
 
 
 class GraphModule(nn.Module):
@@ -18,28 +16,26 @@ class GraphModule(nn.Module):
 
     def __init__(self, stages: Stages, role: str, manifest: Manifest) -> None:
         super().__init__()
-        self.stages, self.role, self.task = stages, role, manifest.task
-        cache = {tensor.name for tensor in manifest.graphs["query"].outputs}
-        self.cached = [t.name for t in manifest.graphs[role].inputs if t.name in cache]
+        self.stages, self.role = stages, role
+        self.names = [tensor.name for tensor in manifest.graphs[role].inputs]
 
     def forward(self, *inputs: torch.Tensor) -> Sequence[torch.Tensor]:
-        if isinstance(self.stages, Finder):
-            return [x.float() for x in self.stages.run(self.role, inputs)]
-        if self.role == "query":
-            return [x.float() for x in self.stages.encode(inputs).values()]
-        if self.role == "frame" and self.task == "recognizer":
-            return [x.float() for x in self.stages.embed(inputs[0])]
-        given, cache = inputs[: -len(self.cached)], inputs[-len(self.cached) :]
-        features = self.stages.embed(given[0]) if self.role == "frame" else given
-        return [self.stages.match(features, dict(zip(self.cached, cache, strict=True))).float()]
+        outputs = self.stages.run(self.role, dict(zip(self.names, inputs, strict=True)))
+        return [x.float() if x.is_floating_point() else x for x in outputs]
+
+
+def describe_graphs(model: Model, stages: Stages, stem: str) -> Manifest:
+    """The model's manifest with its graphs' tensors."""
+    manifest = model.manifest()
+    graphs = {
+        role: Graph(stem + f".{role}.onnx".removeprefix(".frame"), tuple(given), tuple(made))
+        for role, (given, made) in (model.sides(stages) or _usual_sides(manifest, stages)).items()
+    }
+    return replace(manifest, graphs=graphs)
 
 
 @torch.no_grad()
-def describe_graphs(model: Model, stages: Stages, stem: str) -> Manifest:
-    """The model's manifest with its graphs' tensors, found by running them once."""
-    manifest = model.manifest()
-    if isinstance(model, Finder):
-        return replace(manifest, graphs=finder_graphs(model, stem))
+def _usual_sides(manifest: Manifest, stages: Stages) -> dict[str, Sides]:
     queries = tuple(_image(spec, "queries") for spec in manifest.query_inputs)
     frames = _image(manifest.frame_input, "frames")
     width, height = manifest.frame_input.sizes[0]
@@ -47,20 +43,20 @@ def describe_graphs(model: Model, stages: Stages, stem: str) -> Manifest:
     cache = stages.encode([example(tensor, sizes) for tensor in queries])
     features = stages.embed(example(frames, sizes))
     cached = tuple(_features(name, x, "queries") for name, x in cache.items())
-    graphs = {"query": Graph(f"{stem}.query.onnx", queries, cached)}
+    sides: dict[str, Sides] = {"query": (queries, cached)}
     if manifest.task == "recognizer":
         embedded = tuple(_features(f"features{n}", x, "frames") for n, x in enumerate(features))
         scores = Tensor("scores", "float32", ("frames", "queries"), ("frame", "query"))
-        graphs["frame"] = Graph(f"{stem}.onnx", (frames,), embedded)
-        graphs["match"] = Graph(f"{stem}.match.onnx", (*embedded, *cached), (scores,))
+        sides["frame"] = (frames,), embedded
+        sides["match"] = (*embedded, *cached), (scores,)
     else:
         _, _, anchors, _, rows, columns = stages.match(features, cache).shape
         grid = ("rows", "columns") if "height" in frames.shape else (rows, columns)
         axes = ("frame", "query", "anchor", "x, y, w, h, score", "row", "column")
         head = Tensor("head", "float32", ("frames", "queries", anchors, 5, *grid), axes)
         inputs = (frames, *(tensor for tensor in cached if tensor.name != "anchors"))
-        graphs["frame"] = Graph(f"{stem}.onnx", inputs, (head,))
-    return replace(manifest, graphs=graphs)
+        sides["frame"] = inputs, (head,)
+    return sides
 
 
 def example(tensor: Tensor, sizes: dict[str, int]) -> torch.Tensor:

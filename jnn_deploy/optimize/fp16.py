@@ -1,11 +1,12 @@
 """An FP16 variant, typed in the graph itself: strongly typed TensorRT has no precision flags."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from jnn_deploy.optimize.graph import PRODUCTS, Feeds, Rewrite, last_products, observe
+from jnn_deploy.optimize.graph import PRODUCTS, Feeds, Reduction, Rewrite, last_products, observe
 
 LIMIT = 65504 / 8  # real frames may drive a layer harder than the samples did
 # These lose nothing in FP16, so they take the precision of what feeds them.
@@ -15,11 +16,14 @@ _FOLLOWERS = frozenset(
 )
 
 
-def to_fp16(model: ModelProto, samples: Iterable[Feeds]) -> tuple[ModelProto, list[str]]:
-    """The variant, and the layers left in FP32 lest they overflow. Inputs and head stay FP32."""
-    new, head = Rewrite(model, "fp16"), last_products(model)
+def to_fp16(
+    model: ModelProto, samples: Iterable[Feeds], how: Reduction | None = None
+) -> tuple[ModelProto, list[str]]:
+    """The variant, and the layers left in FP32 lest they overflow. Its inputs stay FP32."""
+    new, head = Rewrite(model, "fp16"), set() if how and how.head else last_products(model)
     peaks: dict[str, float] = {}  # of each float tensor
-    for seen in ({name: new.array(name) for name in new.weights}, *observe(model, samples)):
+    weights = ({name: new.array(name)} for name in new.weights)
+    for seen in itertools.chain(weights, observe(model, samples)):
         for name, value in seen.items():
             if value.dtype == np.float32:
                 peaks[name] = max(peaks.get(name, 0), float(np.abs(value).max(initial=0)))

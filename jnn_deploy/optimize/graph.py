@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,6 +17,15 @@ Feeds = Mapping[str, NDArray[Any]]
 OPSET = 18
 IR_VERSION = 9  # what the oldest supported ONNX Runtime and TensorRT read
 PRODUCTS = ("Conv", "Gemm", "MatMul")
+
+
+class Reduction(NamedTuple):
+    """What suits one graph when it is put in a lower precision."""
+
+    stems: bool = False  # a large kernel makes up for few channels: a light network's time is there
+    head: bool = False  # its last layers can be rounded too
+    weights_only: bool = False  # INT8 leaves its activations to be rounded as it runs
+    mixed: bool = False  # what INT8 leaves in floats gains from BF16
 
 
 def load(path: Path) -> ModelProto:

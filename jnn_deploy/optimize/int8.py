@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper
 
-from jnn_deploy.optimize.graph import Feeds, Rewrite, attributes, last_products, observe
+from jnn_deploy.optimize.graph import Feeds, Reduction, Rewrite, attributes, last_products, observe
 
 # Without VNNI, a CPU adds two products in 16 bits. Weights of 7 bits cannot saturate that sum.
 WEIGHT_LEVELS = 63
 LEAST_SNR = 22.0  # dB: a layer whose input survives rounding worse than this stays in float
 _LEAST_CHANNEL_PAIRS = 2048  # narrower layers gain no speed, and have no redundancy to spare
+_LEAST_SIDE = 32
+_MICROSOFT = "com.microsoft"
 _RANGES = "jnn.output_ranges"
 
 
@@ -46,14 +48,16 @@ class _Record:
 
 
 def to_int8(
-    model: ModelProto, samples: Iterable[Feeds], stems: bool = False
+    model: ModelProto, samples: Iterable[Feeds], how: Reduction | None = None
 ) -> tuple[ModelProto, list[str]]:
-    """The variant, and the layers that proved too sensitive. Head and narrow layers stay float.
-
-    With `stems`, a large kernel makes up for few channels: a light network spends its time there.
-    """
-    new, head = Rewrite(model, "int8"), last_products(model)
-    layers = [n for n in model.graph.node if _is_wide(n, new, stems) and n.output[0] not in head]
+    """The variant, and the layers that proved too sensitive. Narrow layers stay float."""
+    how = how or Reduction()
+    new, head = Rewrite(model, "int8"), set() if how.head else last_products(model)
+    if how.weights_only:
+        return _with_rounded_weights(new, head), []
+    layers = [
+        n for n in model.graph.node if _is_wide(n, new, how.stems) and n.output[0] not in head
+    ]
     records, rng = defaultdict[str, _Record](_Record), np.random.default_rng(0)
     watched = sorted({name for node in layers for name in (node.input[0], node.output[0])})
     for seen in observe(model, samples, watched):
@@ -88,30 +92,82 @@ def with_rounded_outputs(model: ModelProto) -> ModelProto:
 
     The variant itself has no such pairs, because they stop TensorRT from fusing activations.
     """
-    ranges = json.loads({entry.key: entry.value for entry in model.metadata_props}[_RANGES])
+    ranges = json.loads(
+        {entry.key: entry.value for entry in model.metadata_props}.get(_RANGES, "{}")
+    )
     new = Rewrite(model, "rounded")
     makers = {name: node for node in model.graph.node for name in node.output}
     readers = defaultdict(list)
     for node in model.graph.node:
         for name in node.input:
             readers[name].append(node.op_type)
+    steps: dict[str, Any] = {}  # of the activations that are rounded
+    same: dict[str, str] = {}  # tensors that are no longer made, and what stands for each
     for node in model.graph.node:
-        name = node.output[0]
-        if name not in ranges:
-            clipped = node.op_type == "Relu" and readers[node.input[0]] == ["Relu"]
-            if clipped and node.input[0] in ranges:
-                new.add("Identity", node.input[0], output=name)
-            else:
-                new.keep(node, node.input, node.output)
-            continue
-        low, high = (0, ranges[name][1]) if readers[name] == ["Relu"] else ranges[name]
-        step = new.array(makers[node.input[0]].input[1]) * new.array(makers[node.input[1]].input[1])
-        levels = np.rint(new.array(node.input[2]) / step.astype(np.float64)).clip(-(2**30), 2**30)
-        whole, steps = new.constant(levels, np.int32), new.constant(step, np.float32)
-        bias = new.add("DequantizeLinear", whole, steps, axis=0)
-        new.keep(node, [*node.input[:2], bias], [f"{name}_exact"])
-        scale = max(high - low, 1e-12) / 255
-        _round_trip(new, f"{name}_exact", scale, np.uint8(round(-low / scale)), name)
+        name, inputs = node.output[0], [same.get(each, each) for each in node.input]
+        weights = makers.get(node.input[1]) if node.op_type == "MatMul" else None
+        if weights and weights.op_type == "DequantizeLinear":
+            new.add(
+                "DynamicQuantizeMatMul", inputs[0], *weights.input, output=name, domain=_MICROSOFT
+            )
+        elif node.op_type == "QuantizeLinear" and inputs[0] not in steps:
+            # Unsigned: it converts signed bytes itself only where they have one reader.
+            step = new.array(node.input[1])
+            same[name] = _round_trip(new, inputs[0], step, np.uint8(128))
+            steps[same[name]] = step
+        elif node.op_type.endswith("uantizeLinear") and inputs[0] in steps:
+            same[name] = inputs[0]
+        elif (
+            node.op_type == "Relu"
+            and node.input[0] in ranges
+            and readers[node.input[0]] == ["Relu"]
+        ):
+            same[name] = inputs[0]  # rounding has clipped it
+        elif name in ranges:
+            low, high = (0, ranges[name][1]) if readers[name] == ["Relu"] else ranges[name]
+            step = steps[inputs[0]] * new.array(makers[node.input[1]].input[1])
+            levels = np.rint(new.array(node.input[2]) / step.astype(np.float64)).clip(
+                -(2**30), 2**30
+            )
+            whole = new.constant(levels, np.int32), new.constant(step, np.float32)
+            new.keep(
+                node, [*inputs[:2], new.add("DequantizeLinear", *whole, axis=0)], [f"{name}_exact"]
+            )
+            steps[name] = scale = np.float32(max(high - low, 1e-12) / 255)
+            _round_trip(new, f"{name}_exact", scale, np.uint8(round(-low / scale)), name)
+        elif node.op_type == "MaxPool" and inputs[0] in steps:
+            new.keep(node, inputs, [f"{name}_pooled"])
+            last = next(each for each in reversed(new.nodes) if each.output[0] == inputs[0])
+            steps[name] = steps[inputs[0]]
+            _round_trip(new, f"{name}_pooled", steps[name], new.array(last.input[2]), name)
+        else:
+            new.keep(node, inputs, node.output)
+    for output in model.graph.output:
+        if output.name in same:
+            new.add("Identity", same[output.name], output=output.name)
+    rounded = new.finish()
+    rounded.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
+    return rounded
+
+
+def _with_rounded_weights(new: Rewrite, head: set[str]) -> ModelProto:
+    """Of matrix products, with a step for each column. It needs no calibration."""
+    for node in new.model.graph.node:
+        inputs = list(node.input)
+        constant = node.op_type == "MatMul" and inputs[1] in new.weights
+        if (
+            constant
+            and node.output[0] not in head
+            and min(new.weights[inputs[1]].dims) >= _LEAST_SIDE
+        ):
+            weights = new.array(inputs[1])
+            steps = np.maximum(np.abs(weights).max(0), 1e-8) / WEIGHT_LEVELS
+            levels = new.constant(np.rint(weights / steps), np.int8)
+            zeros = new.constant(np.zeros(len(steps)), np.int8)
+            inputs[1] = new.add(
+                "DequantizeLinear", levels, new.constant(steps, "f4"), zeros, axis=1
+            )
+        new.keep(node, inputs, node.output)
     return new.finish()
 
 

@@ -10,10 +10,13 @@ from jnn_deploy._support import cache
 from jnn_deploy.bundle.manifest import Manifest, Plan
 from jnn_deploy.cuda.device import Device
 from jnn_deploy.errors import JnnError, first_line, install_hint
+from jnn_deploy.methods import method_of
+from jnn_deploy.optimize import graph
 
 Profile = dict[str, list[tuple[int, ...]]]  # each input's least, usual and largest shape
 RTX = "tensorrt_rtx"
 RUNTIMES = ("tensorrt", RTX)
+DEFAULT_MAX_BATCH = 4
 _PORTABLE = "any RTX GPU from Ampere on"
 _TURING = (7, 5)
 
@@ -68,7 +71,7 @@ class TensorRt:
             typed = getattr(self.api.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
             network = builder.create_network(0 if typed is None else 1 << int(typed))
             parser = self.api.OnnxParser(network, self.logger)
-            if not parser.parse_from_file(str(onnx_file)):
+            if not parser.parse(graph.load(onnx_file).SerializeToString()):
                 raise JnnError(f"TensorRT cannot read {onnx_file.name}: {parser.get_error(0)}")
             config = builder.create_builder_config()
             config.clear_flag(self.api.BuilderFlag.TF32)
@@ -105,8 +108,8 @@ class TensorRt:
 
 
 def profile_for(manifest: Manifest, plan: Plan) -> Profile:
-    """Tuned for one 16:9 frame and one query: live video."""
-    axes = manifest.axis_ranges(plan.graph, plan.max_batch, plan.max_queries)
+    """Tuned for the shapes that its method usually runs."""
+    axes = method_of(manifest).axis_ranges(plan.graph, plan.max_batch, plan.max_queries)
     return {
         tensor.name: [tensor.sized({name: at[n] for name, at in axes.items()}) for n in range(3)]
         for tensor in manifest.graphs[plan.graph].inputs

@@ -17,15 +17,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from jnn_deploy.detector import Detector
-from jnn_deploy.engines.search import Search, check_names
 from jnn_deploy.errors import DeviceError, JnnError
 from jnn_deploy.imaging.images import to_pixels
+from jnn_deploy.methods.options import Search, check_names
 from jnn_deploy.query import Query
 from jnn_deploy.serve import schema, uploads
 from jnn_deploy.serve.guard import Guard, Limits, Refusal, busy
 from jnn_deploy.serve.store import Store, UnknownQuery
-from jnn_deploy.serve.worker import Worker
-from jnn_deploy.video.shots import Result, Shot
+from jnn_deploy.video import searcher
+from jnn_deploy.video.scheduler import result_of
+from jnn_deploy.video.shots import Shot
 
 T = TypeVar("T")
 Name = Annotated[str, fastapi.Path(min_length=1, max_length=200)]
@@ -47,7 +48,7 @@ class Service:
             detector.encode(query)
         self.fault: DeviceError | None = None
         self.on_fault: Callable[[], None] = lambda: None
-        self.worker, self.helpers = Worker(detector, self.fail), ThreadPoolExecutor(2, "jnn-decode")
+        self.searcher, self.helpers = searcher.Searcher(), ThreadPoolExecutor(2, "jnn-decode")
         self._admitted = 0
         self.registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
@@ -85,7 +86,7 @@ class Service:
 
     def close(self) -> None:
         self.helpers.shutdown()
-        self.worker.close()
+        self.searcher.close()
 
 
 def make_app(service: Service, token: str | None = None, local: bool = True) -> fastapi.FastAPI:
@@ -195,20 +196,17 @@ def _add_detect_route(app: fastapi.FastAPI, service: Service) -> None:
             await request.body(),
         )
 
-        def decode() -> Any:
+        def prepared() -> searcher.Request:
             uploads.check_pictures([body], service.limits)
-            return to_pixels(body, "rgb")
+            bound = service.detector.bind_ids(dict(enumerate(queries)), search)
+            return searcher.Request(to_pixels(body, "rgb"), bound)
 
         with service.admitted():
-            frame = await service.aside(decode)
-            found = await asyncio.wrap_future(service.worker.submit(frame, queries, search))
+            asked = await service.aside(prepared)
+            rows = await asyncio.wrap_future(service.searcher.submit(asked, "clients"))
         service.seconds.observe(time.monotonic() - began)
-        default = service.detector.manifest.conf if search.conf is None else search.conf
-        names = {n: query.name for n, query in enumerate(queries)}
-        conf = {n: default if q.conf is None else q.conf for n, q in enumerate(queries)}
-        where = "request", 0, 0.0, frame.shape[1], frame.shape[0]
-        shot = Shot("request", 0, 0.0, frame)
-        return JSONResponse(Result(*where, found, names, None, shot, thresholds=conf).to_record())
+        shot = Shot("request", 0, 0.0, asked.frame)
+        return JSONResponse(result_of(asked.search, shot, rows).to_record())
 
 
 def _add_status_routes(app: fastapi.FastAPI, service: Service) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from jnn_deploy.engines.search import LEAST_SIZE, LEAST_TILE
+from jnn_deploy.methods.options import LEAST_SIZE, LEAST_TILE
 
 Fraction = Annotated[float | None, Field(ge=0, le=1)]
 Size = Annotated[float | None, Field(ge=LEAST_SIZE, le=100_000)]
@@ -52,6 +52,7 @@ class Detection(BaseModel):
     xyxy: list[float]
     angle: float
     corners: list[list[float]]
+    mirrored: bool
 
 
 class Record(BaseModel):

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from jnn_deploy.datasets.pairs import Rng
 from jnn_deploy.imaging import poses
-from jnn_deploy.models import scout
-from jnn_deploy.models.verifier import CROP, WINDOW
+from jnn_deploy.models.finder import scout
+from jnn_deploy.models.finder.verifier import CROP, WINDOW
 
 _RIVALS = 4  # the queries that a crop is compared with
 
@@ -72,9 +72,9 @@ def false_alarms(alarms: list[Tensor], facts: dict[str, np.ndarray]) -> Windows:
     return table[:, 1].astype(int), table[:, 2].astype(int), table[:, 3:].astype(np.float32)
 
 
-def rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, kin: np.ndarray) -> np.ndarray:
-    """[crops, rivals]: each crop's own query, its kin, and then those that it most resembles."""
-    rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (kin[owner, None] == kin)
+def rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, family: np.ndarray) -> np.ndarray:
+    """[crops, rivals]: each crop's own query, its look-alikes, and then those that it most resembles."""
+    rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (family[owner, None] == family)
     rank[np.arange(len(owner)), owner] = np.inf
     return np.argsort(-rank, 1)[:, :_RIVALS].copy()
 

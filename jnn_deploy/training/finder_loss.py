@@ -11,9 +11,9 @@ from jnn_deploy.datasets.crowds import Crowd
 from jnn_deploy.datasets.pairs import Framing, Pairs, Rng
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging.examples import Example
-from jnn_deploy.models import scout
+from jnn_deploy.models.finder import scout
+from jnn_deploy.models.finder.verifier import CROP, WINDOW, Embedding
 from jnn_deploy.models.resnet import download_imagenet_weights
-from jnn_deploy.models.verifier import CROP, WINDOW, Embedding
 from jnn_deploy.training import finder_crops
 from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
 from jnn_deploy.training.scout_loss import scout_loss
@@ -84,7 +84,7 @@ class ScoutLoss(Objective):
             "shapes": np.stack([each.shape for each in examples]),
             **{
                 name: getattr(crowd, name)
-                for name in ("kin", "turns", "sizes", "scene_of", "query_of", "poses", "skews")
+                for name in ("family", "turns", "sizes", "scene_of", "query_of", "poses", "skews")
             },
             "seed": rng.integers(1 << 31, size=1),
         }
@@ -127,7 +127,9 @@ class FinderLoss(ScoutLoss):
                 scale = 1.5 * float(tensor.detach().std())
             elif name.startswith(("verifier.project", "verifier.middle", "verifier.detail")):
                 scale = 0.15
-            elif name.startswith(("verifier.fit", "verifier.plain", "verifier.hues", "verifier.skew")):
+            elif name.startswith(
+                ("verifier.fit", "verifier.plain", "verifier.hues", "verifier.skew")
+            ):
                 scale = 2.0
             if tensor.requires_grad:
                 groups.append({"params": [tensor], "lr": lr * scale})
@@ -146,7 +148,7 @@ class FinderLoss(ScoutLoss):
         examples, notes = self.model.embed_examples(batch["examples"])
         with torch.no_grad():
             alike = crops.deep.flatten(1) @ examples.deep.flatten(1).T
-        rivals = finder_crops.rivals(rng, alike.float().cpu().numpy(), owner, facts["kin"])
+        rivals = finder_crops.rivals(rng, alike.float().cpu().numpy(), owner, facts["family"])
         first = torch.arange(len(owner), device=device).repeat_interleave(rivals.shape[1])
         second = torch.from_numpy(rivals.ravel()).to(device)
         answers = verifier.compare(
@@ -190,7 +192,7 @@ def _as_crowd(pairs: Pairs) -> Crowd:
         head, nearest = np.unravel_index(np.abs(np.log(EXTENTS / size)).argmin(), EXTENTS.shape)
         sizes[query, head] = EXTENTS[head, nearest]
     queries = [pairs.queries[pairs.labels.index(label)] for label in labels]
-    kin, turns = np.arange(len(labels)), np.zeros(len(labels), np.float32)
+    family, turns = np.arange(len(labels)), np.zeros(len(labels), np.float32)
     scenes = [scene.image for scene in pairs.scenes]
     skews = np.zeros((len(found), 3), np.float32)
-    return Crowd(queries, kin, turns, sizes, scenes, scene_of, query_of, found, skews)
+    return Crowd(queries, family, turns, sizes, scenes, scene_of, query_of, found, skews)

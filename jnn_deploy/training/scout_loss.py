@@ -21,8 +21,8 @@ def scout_loss(
     offsets = cell_corners(logits) + 0.5 - things[:, None, None, :2] / stride  # [things, H, W, 2]
     distance = offsets.abs().amax(-1)
     mismatch = (things[:, 2:4].amax(1, keepdim=True) / sizes).log().abs()  # [things, queries]
-    kin = (batch["kin"][query, None] == batch["kin"]) & (mismatch < 0.6)
-    near = (distance < 1.7)[:, None] & kin[..., None, None]
+    family = (batch["family"][query, None] == batch["family"]) & (mismatch < 0.6)
+    near = (distance < 1.7)[:, None] & family[..., None, None]
     spared = torch.zeros_like(logits).index_add_(0, scene, near.to(logits.dtype)) > 0
     false = logits.masked_fill(spared, _NEVER)
     alarms = false.logsumexp((0, 2, 3))

@@ -1,43 +1,33 @@
-"""One source, searched now and then and followed in between.
+"""One source's tracks, from frame to frame. `session.py` decides when it is searched.
 
-A box is reported only where the verifier has just seen the thing. A file's frames are held until
-the next search, so that what that finds can be followed backwards to its first frame.
+A box is reported only where a model has just seen the thing, or where the pixels that it saw are.
 """
 
-import math
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
-from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.imaging.rows import Floats, Rows
-from jnn_deploy.video import motion
+from jnn_deploy.imaging.views import region_of
+from jnn_deploy.video import patches
+from jnn_deploy.video.motion import Glance
 from jnn_deploy.video.shots import Shot
-from jnn_deploy.video.tracks import GLIMPSE, Moment, Track, matched
+from jnn_deploy.video.tracks import GLIMPSE, Moment, Track, matched, shifted
 
-MOST_HELD = 32  # frames
-_PATIENCE = 3  # frames in a row in which a lost thing is still looked for
-_REMEMBERED = 1.5  # seconds for which it keeps its id
-_NEAR, _FAR = 0.6, 1.5  # in its own sizes: how far from where it is expected, and when refound
-_SAME_THING = 0.4
-_CATCH_UP = 3  # frames between a live search's own and the present
+if TYPE_CHECKING:
+    from jnn_deploy.search.bound import BoundSearch
 
-
-class Eyes(Protocol):
-    """A model with its queries. Rows carry each query's class id, and reach down to a glimpse."""
-
-    @property
-    def thresholds(self) -> Mapping[int, float]:
-        """As logits, by class id."""
-
-    def search(self, frame: AnyFrame) -> Rows: ...
-
-    def revisit(self, frames: Sequence[AnyFrame], expected: Sequence[Rows]) -> list[Rows]: ...
+PATIENCE = 3  # frames in a row in which a lost thing is still looked for
+_NEAR, _WIDE = 0.25, 2.0  # in a thing's own sizes: how far its pixels are looked for
+_SAME_PLACE = 0.6  # and how far from there the verifier may put it
+# Correlations with a track's patch: it is untouched; much the same; a good guess; still the thing.
+_UNTOUCHED, _STEADY, _GUIDE, _KEPT = 0.97, 0.9, 0.7, 0.5
+_UNTOUCHED_SECONDS, _STEADY_FRAMES = 2.0, 3  # for which the verifier is then spared
+_IN_VIEW = 0.3  # the least of a box that must be inside the frame
 
 
 @dataclass(eq=False)
@@ -46,182 +36,121 @@ class Seen:
 
     shot: Shot
     now: Moment
-    eyes: Eyes
+    search: "BoundSearch"
+    glance: Glance
     searched: bool = False
     found: dict[Track, Floats] = field(default_factory=dict)
 
+    def remember(self, track: Track) -> None:
+        """A model has just seen it in this frame."""
+        track.unverified, track.verified_at = 0, self.now.time
+        if self.glance.picture:
+            track.patch = patches.sample(self.glance.picture, _whole_box(track.last))
 
-class Follower:
-    def __init__(self, every: float, exclusive: bool, ids: Iterator[int]) -> None:
-        self.every, self._exclusive, self._ids = every, exclusive, ids
-        self._tracks: list[Track] = []
-        self._held: deque[Seen] = deque(maxlen=MOST_HELD)  # since the last search, within a shot
-        self._done: list[Seen] = []
-        self._glance: motion.Glance | None = None
-        self._last: Seen | None = None
-        self.searched_at = -math.inf  # in source time; minus infinity asks for a search at once
-        self.shots = 0
-        self._length = 0  # of this shot, in frames
+    def report(self, track: Track, found: Floats) -> None:
+        if (reported := track.see(found, self.now)) is not None:
+            region = region_of(self.search.options.roi, *self.glance.size)
+            reported[row.BOX] = reported[row.BOX].clip(region[:2] * 2, region[2:] * 2)
+            self.found[track] = reported
+        elif track.belief < track.threshold + GLIMPSE / 2:
+            track.misses = PATIENCE  # too doubtful to be worth a crop in every frame
 
-    def advance(self, shot: Shot, eyes: Eyes) -> tuple[Seen, list[Track]]:
-        """The next frame, and the tracks to look for in it. `observe` must follow."""
-        glance, last = motion.glance(shot.image), self._last
-        camera, cut = np.zeros(2, np.float32), True
-        if self._glance and last and not shot.resumed:
-            shift, cut = motion.motion(self._glance, glance)
-            camera = last.now.camera + shift
-        if cut:
-            self.end_shot()
-        if cut or not last or eyes.thresholds.keys() - last.eyes.thresholds.keys():
-            self.searched_at = -math.inf
-        self._glance, self._last = glance, Seen(shot, Moment(shot.time, camera), eyes)
-        self._tracks = [
-            track
-            for track in self._tracks
-            if track.query in eyes.thresholds
-            and (not track.misses or shot.time - track.seen.time < _REMEMBERED)
-        ]
-        return self._last, [track for track in self._tracks if track.misses < _PATIENCE]
 
-    def observe(self, seen: Seen, looked_for: list[Track], found: Rows) -> None:
-        were_sure = [track for track in looked_for if not track.misses and track.confirmed]
-        self._update(seen, looked_for, found)
-        self._tracks = [track for track in self._tracks if track.confirmed or track.misses < 2]
-        blind = self._glance and self._glance.grey is None  # then this is the only sign of a cut
-        if blind and were_sure and all(track.misses for track in were_sure):
-            self.searched_at = -math.inf
-        if len(self._held) == MOST_HELD and not seen.shot.live:
-            self._done.append(self._held[0])
-        self._held.append(seen)
-        self._length += 1
-        if seen.shot.live:
-            self._done.append(seen)
-
-    def is_due(self, time: float, slowing: float = 1.0) -> bool:
-        return time >= self.searched_at + self.every * slowing - 1e-6
-
-    def search_now(self) -> None:
-        """A file's newest frame. All before it are then settled."""
-        *earlier, seen = self._held
-        self.searched_at, seen.searched = seen.shot.time, True
-        fresh = self._adopt(seen, self._new_things(seen, seen.eyes.search(seen.shot.image)))
-        self._follow_back(fresh, earlier)
-        self._done += earlier
-        self._held.clear()
-        self._held.append(seen)
-
-    def catch_up(self, searched: Seen, found: Rows) -> None:
-        """Bring what a live search found, some frames ago, to the newest frame."""
-        later = [seen for seen in self._held if seen.shot.time > searched.shot.time]
-        eyes, newest = self._held[-1].eyes, self._held[-1]
-        found = found[[int(query) in eyes.thresholds for query in found[:, row.QUERY]]]
-        scouts = [
-            Track.begin(each, searched.now, eyes.thresholds[int(each[row.QUERY])])
-            for each in self._new_things(replace(searched, eyes=eyes), found)
-        ]
-        for seen in later[:: -max(1, math.ceil(len(later) / _CATCH_UP))][::-1]:
-            if scouts:
-                (rows,) = eyes.revisit([seen.shot.image], [expected(scouts, seen.now)])
-                self._update(replace(seen, found={}), scouts, rows)
-                scouts = [scout for scout in scouts if not scout.misses]
-        newest.searched = True
-        arrived = np.reshape([scout.last for scout in scouts], (-1, row.WIDTH)).astype(np.float32)
-        for track in self._adopt(newest, self._new_things(newest, arrived)):
-            track.confirmed |= bool(later)
-
-    def settle(self) -> None:
-        """Give up following backwards into the frames that are held."""
-        self._done += [seen for seen in self._held if not seen.shot.live]
-        self._held.clear()
-
-    def end_shot(self) -> None:
-        """At a cut or the end. A file's last frames may hold a thing that no search has met."""
-        held = self._held
-        if held and not held[-1].shot.live:
-            if len(held) > 2:
-                self.search_now()
-            if self._length == 1:  # a lone frame has no second chance
-                for track in held[-1].found:
-                    track.confirmed = True
-        self.settle()
-        self._tracks, self.shots, self._length = [], self.shots + 1, 0
-
-    def take_done(self) -> Iterator[tuple[Seen, Rows, list[int]]]:
-        """Each frame that is settled, with its rows and their tracks' ids, best first."""
-        done, self._done = self._done, []
-        for seen in done:
-            tracks = sorted(seen.found, key=lambda track: -seen.found[track][row.LOGIT])
-            kept: list[Track] = []
-            for track in (track for track in tracks if track.confirmed):
-                if not any(self._is_one_thing(seen.found[track], seen.found[k]) for k in kept):
-                    track.id = track.id or next(self._ids)
-                    kept.append(track)
-            rows = np.reshape([seen.found[track] for track in kept], (-1, row.WIDTH))
-            yield seen, rows.astype(np.float32), [track.id for track in kept]
-
-    def _is_one_thing(self, a: Floats, b: Floats) -> bool:
-        rivals = self._exclusive or a[row.QUERY] == b[row.QUERY]
-        near = abs(a[row.POSE][0] - b[row.POSE][0]) < a[row.POSE][2:4].max()
-        return bool(rivals and near and poses.overlap(a[row.POSE], b[row.POSE]) > _SAME_THING)
-
-    def _update(self, seen: Seen, tracks: list[Track], found: Rows) -> None:
-        least = [seen.eyes.thresholds.get(int(q), math.inf) + GLIMPSE for q in found[:, row.QUERY]]
-        found = found[found[:, row.LOGIT] > least]
-        pairs = matched(tracks, seen.now, found, _NEAR)
-        for track in tracks:
-            if track not in pairs:
-                track.misses += 1
-            elif (reported := track.see(found[pairs[track]], seen.now)) is not None:
-                seen.found[track] = reported
-            elif track.belief < track.threshold + GLIMPSE / 2:
-                track.misses = _PATIENCE  # too doubtful to be worth a crop in every frame
-
-    def _new_things(self, seen: Seen, found: Rows) -> Rows:
-        """Those over their threshold that are not being reported already."""
-        return found[
-            [
-                each[row.LOGIT] > seen.eyes.thresholds[int(each[row.QUERY])]
-                and not any(
-                    each[row.QUERY] == known[row.QUERY] and self._is_one_thing(each, known)
-                    for known in seen.found.values()
-                )
-                for each in found
-            ]
-        ]
-
-    def _adopt(self, seen: Seen, found: Rows) -> list[Track]:
-        """A new track for each, which takes the id of one that was lost nearby."""
-        lost = [track for track in self._tracks if track not in seen.found]
-        heirs = {place: old for old, place in matched(lost, seen.now, found, _FAR).items()}
-        fresh = []
-        for place, each in enumerate(found):
-            track = Track.begin(each, seen.now, seen.eyes.thresholds[int(each[row.QUERY])])
-            if old := heirs.get(place):
-                vars(old).update(vars(track), id=old.id, confirmed=old.confirmed or track.confirmed)
+def follow(steps: Sequence[tuple[Seen, Sequence[Track]]]) -> None:
+    """Look for each frame's tracks in it. The frames share the verifier's batches."""
+    doubts = [(seen, left) for seen, tracks in steps if (left := _by_pixels(seen, tracks))]
+    if not doubts:
+        return
+    search = doubts[0][0].search
+    least = {n: float(row.sigmoid(np.float32(x + GLIMPSE))) for n, x in search.thresholds.items()}
+    expected = [np.stack(list(places.values())) for _, places in doubts]
+    answers = search.follow([seen.shot.image for seen, _ in doubts], expected, least)
+    for (seen, places), found in zip(doubts, answers, strict=True):
+        pairs = matched(places, found, _SAME_PLACE)
+        for track in places:
+            if track in pairs:
+                seen.report(track, found[pairs[track]])
+                seen.remember(track)
             else:
-                self._tracks.append(track)
-            fresh.append(old or track)
-            seen.found[fresh[-1]] = each
-        return fresh
-
-    def _follow_back(self, fresh: list[Track], earlier: list[Seen]) -> None:
-        ghosts = {replace(track): track for track in fresh}
-        for seen in reversed(earlier):
-            ghosts = {
-                ghost: track
-                for ghost, track in ghosts.items()
-                if ghost.misses < _PATIENCE
-                and track not in seen.found
-                and track.query in seen.eyes.thresholds
-            }
-            if not ghosts:
-                return
-            (rows,) = seen.eyes.revisit([seen.shot.image], [expected(list(ghosts), seen.now)])
-            self._update(past := replace(seen, found={}), list(ghosts), rows)
-            for ghost, reported in past.found.items():
-                seen.found[ghosts[ghost]] = reported
-                ghosts[ghost].confirmed, ghosts[ghost].velocity = True, ghost.velocity
+                track.misses += 1
 
 
-def expected(tracks: Sequence[Track], now: Moment) -> Rows:
-    return np.reshape([track.expected(now) for track in tracks], (-1, row.WIDTH)).astype(np.float32)
+def follow_back(fresh: Sequence[Track], earlier: Sequence[Seen]) -> None:
+    """Add things that a search has just found to the frames before it."""
+    originals = {replace(track): track for track in fresh}  # by their copies that run backwards
+    for seen in reversed(earlier):
+        originals = {
+            copy: track
+            for copy, track in originals.items()
+            if copy.misses < PATIENCE
+            and track not in seen.found
+            and track.query in seen.search.conf
+        }
+        follow([(past := replace(seen, found={}), list(originals))])
+        for copy, reported in past.found.items():
+            track = originals[copy]
+            seen.found[track], track.confirmed = reported, True
+            if track.sightings == 1:
+                track.velocity, track.sightings = copy.velocity, 2
+
+
+def _by_pixels(seen: Seen, tracks: Sequence[Track]) -> dict[Track, Floats]:
+    """Settle those that need no verifier. For the others, give where it should look."""
+    places = {track: track.expected(seen.now) for track in tracks}
+    verifiable, picture, left = seen.search.verifiable, seen.glance.picture, {}
+    for track, place in places.items():
+        likeness = 0.0
+        if picture and track.patch is not None:
+            place, likeness = _located(seen, track, places)
+        if track.query not in verifiable:
+            _carry(seen, track, place, likeness)
+        elif _is_steady(track, likeness, seen.now):
+            track.unverified += 1
+            seen.report(track, place)
+        else:
+            left[track] = place
+    return left
+
+
+def _located(seen: Seen, track: Track, places: dict[Track, Floats]) -> tuple[Floats, float]:
+    """Near where it is expected, or else further off, but not on another of its query."""
+    picture, place = seen.glance.picture, places[track]
+    assert picture
+    assert track.patch is not None
+    near = patches.find(track.patch, picture, place[row.BOX], _NEAR)
+    if near.likeness < _GUIDE and not track.misses and track.confirmed:
+        wide = patches.find(track.patch, picture, place[row.BOX], _WIDE)
+        there = shifted(place, wide.shift)
+        others = (
+            x for other, x in places.items() if other is not track and other.query == track.query
+        )
+        taken = any(poses.overlap(there[row.POSE], x[row.POSE]) > 0.3 for x in others)
+        if wide.likeness > max(_GUIDE, near.likeness + 0.15) and not taken:
+            return there, min(wide.likeness, _GUIDE)
+    return shifted(place, near.shift * (near.likeness > _KEPT)), near.likeness
+
+
+def _is_steady(track: Track, likeness: float, now: Moment) -> bool:
+    if track.misses or not track.confirmed or track.belief <= track.threshold:
+        return False
+    if likeness > _UNTOUCHED:
+        return abs(now.time - track.verified_at) < _UNTOUCHED_SECONDS
+    return likeness > _STEADY and track.sure and track.unverified < _STEADY_FRAMES
+
+
+def _carry(seen: Seen, track: Track, place: Floats, likeness: float) -> None:
+    """For a model with no verifier, what was found is the example until the next search."""
+    box, picture = place[row.BOX], seen.glance.picture
+    inside = box.clip(0, seen.glance.size * 2)
+    in_view = np.prod(inside[2:] - inside[:2]) > _IN_VIEW * np.prod(box[2:] - box[:2])
+    if likeness < _KEPT or not in_view or not picture or track.patch is None:
+        track.misses += 1
+        return
+    seen.report(track, place)
+    if likeness < _UNTOUCHED:
+        track.patch = (track.patch + patches.sample(picture, box)) / 2
+
+
+def _whole_box(found: Rows) -> Floats:
+    """Not cut by the frame's edge."""
+    return shifted(found, np.zeros(2, np.float32))[row.BOX]

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from jnn_deploy.imaging.frames import AnyFrame, Frame, GpuFrame
 from jnn_deploy.imaging.rows import Floats
 
 _SIZE = (128, 72)
+_CELLS = 240  # along the longer side
 _WINDOW = np.outer(np.hanning(_SIZE[1]), np.hanning(_SIZE[0])).astype(np.float32)
 _SAME_SHOT = 0.8  # the least correlation of two frames, once aligned
 _UNTOUCHED = 0.75  # or else the least share of them that is unchanged
@@ -17,8 +19,12 @@ _FLAT = 2.0  # grey levels: a frame with less contrast has nothing to correlate
 
 
 class Glance(NamedTuple):
-    grey: Floats | None  # small; None for a frame on a GPU, which is not brought to the host
+    """All but the size is None for a frame on a GPU, which is not brought to the host."""
+
     size: tuple[int, int]
+    picture: Image.Image | None = None  # the frame in grey
+    cells: NDArray[np.uint8] | None = None  # that, a few hundred cells wide
+    grey: Floats | None = None  # and smaller again, in one fixed size
 
 
 class Motion(NamedTuple):
@@ -26,14 +32,19 @@ class Motion(NamedTuple):
     cut: bool
 
 
-def glance(frame: AnyFrame) -> Glance:
-    size = frame.shape[1], frame.shape[0]
+def grey_picture(frame: AnyFrame) -> Image.Image | None:
     if isinstance(frame, GpuFrame):
-        return Glance(None, size)
-    grey = frame.grey() if isinstance(frame, Frame) else frame[..., 1]
-    step = max(1, min(grey.shape) // (3 * _SIZE[1]))
-    small = Image.fromarray(grey[step // 2 :: step, step // 2 :: step])
-    return Glance(np.asarray(small.resize(_SIZE, Image.Resampling.BOX), np.float32), size)
+        return None
+    return Image.fromarray(frame.grey() if isinstance(frame, Frame) else frame[..., 1])
+
+
+def glance(frame: AnyFrame) -> Glance:
+    size, picture = (frame.shape[1], frame.shape[0]), grey_picture(frame)
+    if picture is None:
+        return Glance(size)
+    cells = picture.reduce(max(1, round(max(size) / _CELLS)))
+    small = np.asarray(cells.resize(_SIZE, Image.Resampling.BOX), np.float32)
+    return Glance(size, picture, np.asarray(cells), small)
 
 
 def motion(before: Glance, now: Glance) -> Motion:

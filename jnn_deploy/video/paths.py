@@ -41,12 +41,18 @@ class Pattern:
             name = address or (
                 Path(source).stem if os.path.isfile(source) or "/" in source else source
             )
-            label = stem = re.sub(r"[^\w.-]+", "_", name).strip("._")[:80] or "source"
+            label = stem = safe_name(name)
             while label.lower() in self._uses:
                 self._uses[stem.lower()] += 1
                 label = f"{stem}-{self._uses[stem.lower()]}"
             self._uses[label.lower()], self._labels[source] = 1, label
         return self._labels[source]
+
+
+def safe_name(text: str) -> str:
+    """As a part of a file's name, on any system."""
+    name = re.sub(r"[^\w.-]+", "_", text).strip("._")[:80]
+    return name.encode()[:160].decode(errors="ignore") or "source"
 
 
 def unused(path: Path) -> Path:

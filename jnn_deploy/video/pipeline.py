@@ -5,9 +5,10 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, Protocol
+from typing import Any
 
 from jnn_deploy.errors import JnnError
+from jnn_deploy.video.scheduler import Scheduler
 from jnn_deploy.video.shots import Ended, Event, Item, Shot, Skipped
 from jnn_deploy.video.sources import Reader, Reading
 
@@ -17,31 +18,24 @@ _LAST_WAIT = 1.8
 _KEPT_SOUND = 1000  # audio frames of dropped shots
 
 
-class Work(Protocol):
-    def prepare(self, shot: Shot) -> None:
-        """On the source's own thread."""
-
-    def infer(self, items: list[Item]) -> Iterable[Event]:
-        """Submit them. Going through the events waits for the results."""
-
-    def close(self) -> None: ...
-
-
 class Pipeline:
     def __init__(
         self,
         readers: Sequence[Reader],
         how: Reading,
-        work: Work,
+        work: Scheduler,
         batch: int,
         overlap: bool,
+        endless: bool = False,
     ) -> None:
-        """With `overlap`, two batches are in flight."""
-        self._how, self._work = how, work
+        """With `overlap`, two batches are in flight. If `endless`, only `stop` ends it."""
+        self._how, self._work, self._started = how, work, False
+        self._stops = {reader.name: threading.Event() for reader in readers}
         self.finished, self.reading_seconds = False, 0.0
         self._batch, self._overlap = batch, overlap
         self._changed = threading.Condition()
         self._inboxes: deque[deque[Item]] = deque()
+        self._spent: list[deque[Item]] = []  # inboxes whose threads have ended
         self._outbox: deque[Event] = deque()
         self._fault: BaseException | None = None
         self._inferring = True
@@ -50,15 +44,39 @@ class Pipeline:
         queues = [deque([reader]) for reader in readers if not reader.path]
         queues += [clips] * min(len(clips), OPEN_FILES)
         queues += filter(None, [deque(reader for reader in readers if reader.still)])  # in order
-        self._reading = len(queues)
+        self._reading = len(queues) + endless
         self._threads = [self._thread("read", self._read, queue) for queue in queues]
         self._threads.append(self._thread("infer", self._run_inference))
+
+    @property
+    def names(self) -> set[str]:
+        """Of the sources whose end has not been handed on."""
+        return set(self._stops)
+
+    def add(self, reader: Reader) -> None:
+        with self._changed:
+            if not self._inferring or self._how.stop.is_set():
+                raise JnnError("the stream has ended", "make it with endless=True")
+            self._stops[reader.name], self._reading = threading.Event(), self._reading + 1
+            thread = self._thread("read", self._read, deque([reader]))
+            self._threads[:-1] = [
+                each for each in self._threads[:-1] if each.is_alive() or not each.ident
+            ]
+            self._threads.insert(0, thread)
+            if self._started:
+                thread.start()
+
+    def remove(self, name: str) -> None:
+        if stop := self._stops.get(name):
+            stop.set()
 
     def events(self) -> Iterator[Event]:
         """Start, and stop again however the consumer leaves."""
         try:
-            for thread in self._threads:
-                thread.start()
+            with self._changed:
+                self._started = True
+                for thread in self._threads:
+                    thread.start()
             while self._until(lambda: self._outbox or not self._inferring):
                 with self._changed:
                     if not self._outbox:
@@ -73,7 +91,8 @@ class Pipeline:
             self.close()
 
     def close(self) -> None:
-        self._how.stop.set()
+        for stop in (self._how.stop, *list(self._stops.values())):
+            stop.set()
         deadline = time.monotonic() + _LAST_WAIT
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
@@ -117,6 +136,7 @@ class Pipeline:
             with self._changed:
                 if not readers:
                     self._reading -= 1
+                    self._spent.append(inbox)
                     self._changed.notify_all()
                     return
                 reader = readers.popleft()
@@ -132,7 +152,7 @@ class Pipeline:
     def _items(self, reader: Reader) -> Any:
         try:
             start = time.perf_counter()
-            for item in reader.read(self._how):
+            for item in reader.read(self._how._replace(stop=self._stops[reader.name])):
                 if isinstance(item, Shot):
                     item.arrived = item.arrived or time.monotonic()
                     self._work.prepare(item)
@@ -159,6 +179,9 @@ class Pipeline:
         """From each source in turn. A power of two of them, so that a GPU meets few shapes."""
         taken: list[Item] = []
         with self._changed:
+            for inbox in [inbox for inbox in self._spent if not inbox]:
+                self._inboxes = deque(each for each in self._inboxes if each is not inbox)
+            self._spent = list(filter(None, self._spent))
             waiting = sum(isinstance(item, Shot) for inbox in self._inboxes for item in inbox)
             left = self._batch if waiting >= self._batch else 1 << max(0, waiting.bit_length() - 1)
             while left and any(self._inboxes):
@@ -183,6 +206,8 @@ class Pipeline:
             if not self._overlap:
                 finished, running = running, None
             for event in finished or ():
+                if isinstance(event, Ended):
+                    self._stops.pop(event.source, None)
                 self._put(self._outbox, event, 2 * room)
         with self._changed:
             self._inferring = False

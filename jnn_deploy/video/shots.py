@@ -62,6 +62,7 @@ class Result:
     color: Color = field(default="bgr", repr=False)
     searched: bool = True  # false if its things were followed from an earlier search
     thresholds: Mapping[int, float] = field(default_factory=dict, repr=False)  # by class_id
+    hidden: tuple[int, ...] = ()  # the ids of still things that something is in front of
 
     @property
     def live(self) -> bool:
@@ -92,6 +93,7 @@ class Result:
             "searched": self.searched,
             "queries": {name: self.thresholds.get(n) for n, name in self.queries.items()},
         }
+        record |= {"hidden": list(self.hidden)} if self.hidden else {}
         record |= {"resumed": True} if self.shot.resumed else {}
         return record | ({"utc": self.utc.isoformat(timespec="milliseconds")} if self.utc else {})
 

@@ -81,16 +81,10 @@ class JsonLines(Sink):
         with writing(path):
             if key not in self._open:
                 append = self._append or result.live or path in self._begun
-                self._open[key] = _open_lines(path, append)
+                self._open[key] = open_lines(path, append)
                 if self._pattern.dated and not self._pattern.by_source:
                     self._begun.add(path)
-            destination, stream = self._open[key]
-            line = json_line(result).encode()
-            written = stream.write(line)
-            if written < len(line):  # the disk is full: leave no torn line
-                stream.truncate(stream.tell() - written)
-                raise OSError(28, os.strerror(28))
-            destination.sync_now_and_then()
+            append_line(*self._open[key], json_line(result))
 
     def end(self, ended: Ended) -> None:
         if self._pattern.by_source and ended.source in self._open:
@@ -110,7 +104,16 @@ class JsonLines(Sink):
             destination.finish(keep, self.replaces or self._pattern.by_source)
 
 
-def _open_lines(path: Path, append: bool) -> tuple[Destination, BinaryIO]:
+def append_line(destination: Destination, stream: BinaryIO, text: str) -> None:
+    line = text.encode()
+    written = stream.write(line)
+    if written < len(line):  # the disk is full: leave no torn line
+        stream.truncate(stream.tell() - written)
+        raise OSError(28, os.strerror(28))
+    destination.sync_now_and_then()
+
+
+def open_lines(path: Path, append: bool) -> tuple[Destination, BinaryIO]:
     destination = Destination(path, in_place=append)
     if append and path.is_file():
         _mend_last_line(path)
@@ -126,7 +129,7 @@ def _mend_last_line(path: Path) -> None:
         try:
             json.loads(text)
         except ValueError:
-            if b'{"source": '.startswith(text[:11]):
+            if any(ours.startswith(text[: len(ours)]) for ours in (b'{"source": ', b'{"id": ')):
                 stream.truncate(start + len(before + newline))
                 return
         stream.write(b"\n")
@@ -146,8 +149,12 @@ class Printed(Sink):
             page = f" page {result.index + 1}" * bool(result.index)
             place = result.source + (page if still else f" {result.time:.2f}s")
             boxes = [
-                " ".join(f"{x:.0f}" for x in box) + f", turned {angle:.0f}" * bool(abs(angle) >= 10)
-                for box, angle in zip(found.xyxy, found.angle, strict=True)
+                " ".join(f"{x:.0f}" for x in box)
+                + f", turned {angle:.0f}" * bool(abs(angle) >= 10)
+                + ", mirrored" * bool(mirrored)
+                for box, angle, mirrored in zip(
+                    found.xyxy, found.angle, found.mirrored, strict=True
+                )
             ]
             lines = [
                 f"{n} {c:.2f} at {box}"

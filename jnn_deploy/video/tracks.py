@@ -1,6 +1,6 @@
 """A followed thing: where it should be next, and how sure we are of it over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ _CAP = 4.0  # so that a once perfect match does not stay believed for long
 
 class Moment(NamedTuple):
     time: float
-    camera: Floats  # how far the picture has shifted since the shot began
+    camera: Floats  # how far the picture has shifted since the last cut
 
 
 @dataclass(eq=False)
@@ -32,27 +32,34 @@ class Track:
     misses: int = 0  # frames in a row
     confirmed: bool = False
     id: int = 0  # given when it is first reported
+    patch: Floats | None = None  # its grey pixels, when a model last saw it
+    unverified: int = 0  # frames since then
+    verified_at: float = 0.0
 
     @classmethod
     def begin(cls, found: Floats, now: Moment, threshold: float) -> "Track":
         belief = float(found[row.LOGIT])
-        return cls(found, now, threshold, belief, confirmed=belief > threshold + _SURE)
+        sure = belief > threshold + _SURE
+        return cls(found, now, threshold, belief, confirmed=sure, verified_at=now.time)
 
     @property
     def query(self) -> int:
         return int(self.last[row.QUERY])
 
+    @property
+    def sure(self) -> bool:
+        return self.belief > self.threshold + _SURE
+
     def expected(self, now: Moment) -> Floats:
-        moved = self.last.copy()
         ahead = np.clip(now.time - self.seen.time, -0.5, 0.5)
-        moved[row.POSE][:2] += now.camera - self.seen.camera + self.velocity * ahead
-        return moved
+        return shifted(self.last, now.camera - self.seen.camera + self.velocity * ahead)
 
     def see(self, found: Floats, now: Moment) -> Floats | None:
         """The row to report, whose score is the belief. None while that is under the threshold."""
         if seconds := now.time - self.seen.time:
             own = (found - self.last)[row.POSE][:2] - (now.camera - self.seen.camera)
-            self.velocity = (0.6 * self.velocity + 0.4 * own / seconds).astype(np.float32)
+            share = 1.0 if self.sightings == 1 else 0.5
+            self.velocity = (self.velocity + share * (own / seconds - self.velocity)).astype("f4")
         logit = float(found[row.LOGIT])
         earlier = min(self.belief, max(logit, self.threshold + _CAP))
         memory = min(_MEMORY, self.sightings / (self.sightings + 1))
@@ -67,11 +74,19 @@ class Track:
         return reported
 
 
-def matched(tracks: Sequence[Track], now: Moment, found: Rows, reach: float) -> dict[Track, int]:
-    """For each track, the nearest row of its query within `reach` times its size, if any is."""
-    if not tracks or not len(found):
+def shifted(found: Floats, shift: Floats) -> Floats:
+    moved = found.copy()
+    moved[row.POSE][:2] += shift
+    corners = poses.corners(moved[row.POSE], moved[row.SKEW])
+    moved[row.BOX] = *corners.min(0), *corners.max(0)
+    return moved
+
+
+def matched(places: Mapping[Track, Floats], found: Rows, reach: float) -> dict[Track, int]:
+    """For each track, the nearest row of its query within `reach` sizes of its place, if any."""
+    if not places or not len(found):
         return {}
-    expected = np.stack([track.expected(now) for track in tracks])
+    tracks, expected = list(places), np.stack(list(places.values()))
     a, b = expected[:, None, row.POSE], found[:, row.POSE]
     size = np.sqrt(poses.area(a))
     cost = np.linalg.norm(a[..., :2] - b[..., :2], axis=2) / size

@@ -1,6 +1,6 @@
 """Video with drawn boxes: H.264 and AAC in MP4, with the source's own timing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -32,8 +32,15 @@ _FRAGMENTED = {
 class VideoWriter(Sink):
     """A file for each source. A dated path rolls over, and never replaces a file."""
 
-    def __init__(self, path: PathLike, force: bool = False, sources: Iterable[str] = ()) -> None:
-        self._pattern, self._force = Pattern(path, sources), force
+    def __init__(
+        self,
+        path: PathLike,
+        force: bool = False,
+        sources: Iterable[str] = (),
+        decorate: Callable[[Image.Image, str], None] | None = None,
+    ) -> None:
+        """`decorate` draws more on each picture, given its source."""
+        self._pattern, self._force, self._decorate = Pattern(path, sources), force, decorate
         if Path(self._pattern.text).suffix.lower() not in SUFFIXES:
             raise JnnError(f"cannot save video as {path}", "end its name with .mp4")
         self._clips: dict[str, tuple[Path, _Clip]] = {}
@@ -56,14 +63,15 @@ class VideoWriter(Sink):
                     path,
                     _Clip(Destination(free, result.live and not free.exists()), result),
                 )
-            self._clips[result.source][1].add(result)
+            self._clips[result.source][1].add(result, self._drawn(result))
 
     def skip(self, shot: Shot) -> None:
         """It gets the boxes of the last frame that was searched."""
         if shot.source in self._clips:
             path, clip = self._clips[shot.source]
             with writing(path):
-                clip.add(replace(clip.last, index=shot.index, time=shot.time, shot=shot))
+                result = replace(clip.last, index=shot.index, time=shot.time, shot=shot)
+                clip.add(result, self._drawn(result))
 
     def end(self, ended: Ended) -> None:
         if ended.source in self._clips:
@@ -78,6 +86,12 @@ class VideoWriter(Sink):
                 errors.append(error)
         if errors:
             raise errors[0]
+
+    def _drawn(self, result: Result) -> Image.Image:
+        picture = drawn(result)
+        if self._decorate:
+            self._decorate(picture, result.source)
+        return picture
 
     def _finish(self, source: str, ended: Ended, keep: bool = True) -> None:
         path, clip = self._clips.pop(source)
@@ -114,8 +128,8 @@ class _Clip:
         self._held: Any = None  # the last packet, until its length is known
         self._duration = first.shot.duration
 
-    def add(self, result: Result) -> None:
-        picture, self.last = drawn(result), result
+    def add(self, result: Result, picture: Image.Image) -> None:
+        self.last = result
         if picture.size != self._size:
             picture = ImageOps.pad(picture, self._size, Image.Resampling.BILINEAR)
         pixels = np.asarray(picture)

@@ -19,7 +19,7 @@ from jnn_deploy.engines.finder.sheets import plan_sheets
 from jnn_deploy.imaging import poses, rows
 from jnn_deploy.imaging.frames import GpuFrame
 from jnn_deploy.imaging.octaves import Octaves
-from jnn_deploy.models import scout
+from jnn_deploy.models.finder import scout
 from jnn_deploy.training.finder_loss import verifier_loss
 from jnn_deploy.training.ranking_loss import ranking_loss
 from jnn_deploy.training.scout_loss import scout_loss
@@ -121,7 +121,7 @@ def test_the_scouts_loss():
     batch = {
         "scene_of": one,
         "query_of": one,
-        "kin": one,
+        "family": one,
         "poses": torch.tensor([[12.0, 12, 30, 30, 0]]),
     }
     terms, _ = scout_loss(logits, 8, torch.tensor([30.0]), batch)
@@ -174,7 +174,7 @@ def test_a_pasted_things_pose_is_where_its_pixels_are(tmp_path):
 def test_agreement_is_the_best_weighted_correlation_of_the_shifts(seed):
     import torch
 
-    from jnn_deploy.models import agreement
+    from jnn_deploy.models.finder import agreement
 
     example = torch.rand(1, 3, 80, 80, generator=torch.Generator().manual_seed(seed))
     crop = 0.6 * example.roll((2, -4), (2, 3)) + 0.3 * example.flip(3)

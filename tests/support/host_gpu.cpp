@@ -28,6 +28,7 @@ static std::function<void()> body;
 #define __shared__ static
 static void __syncthreads() { swapcontext(&current->context, &scheduler); }
 static int atomicAdd(int* at, int value) { return std::exchange(*at, *at + value); }
+static int __popc(unsigned x) { return std::popcount(x); }
 static unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 
 #include "kernels.cu"
@@ -91,8 +92,8 @@ EXPORT(copy_frame, false)
 EXPORT(halve, false)
 EXPORT(draw_sheet, false)
 EXPORT(cut_crops, false)
-EXPORT(peaks, false)
-EXPORT(worth_a_look, false)
-EXPORT(candidates, false)
-EXPORT(take_answers, false)
-EXPORT(judge, false)
+EXPORT(list_living, false)
+EXPORT(rank_rows, false)
+EXPORT(mark_beaten, false)
+EXPORT(sweep, true)
+EXPORT(hand_over, false)

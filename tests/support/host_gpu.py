@@ -21,9 +21,11 @@ from jnn_deploy.engines.base import GpuBackend
 POISON, GUARD = 0xCD, 256
 
 
-def build_kernels(folder):
+def build_kernels(folder, sanitizers="alignment"):
+    """A misaligned load stops the process, as it would on a GPU."""
     (folder / "kernels.cu").write_text(kernel_source())
     flags = "-std=c++20 -O2 -ffp-contract=off -Wall -Werror -shared -fPIC -pthread".split()
+    flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
     source = Path(__file__).with_suffix(".cpp")
     subprocess.run(["g++", *flags, "-I", folder, source, "-o", folder / "kernels.so"], check=True)
     return ctypes.PyDLL(str(folder / "kernels.so"))
@@ -40,7 +42,7 @@ class HostDevice:
         self._library, self._lock, self._local = library, threading.RLock(), threading.local()
         self._queues, self._capturing, self._memory = {1: deque()}, {}, []
         self.elsewhere = {}  # pointers that belong to another GPU
-        self.allocations = self.launchers = 0
+        self.allocations = self.launchers = self.hidden_bytes = 0
         self.live_bytes = self.copied_bytes = self.replays = self.waits = 0
 
     @contextmanager
@@ -71,6 +73,9 @@ class HostDevice:
 
     def assert_no_overrun(self):
         assert all((memory[-GUARD:] == POISON).all() for memory in self._memory)
+
+    def free_bytes(self):
+        return (1 << 36) - self.live_bytes - self.hidden_bytes
 
     def ordinal_of(self, pointer):
         self._check(capturable=False)
@@ -163,7 +168,7 @@ class OnDevice(GpuBackend):
 
     def __init__(self, inner, gpu, max_batch=2, max_queries=2):
         self._inner, self.manifest, self.precision = inner, inner.manifest, inner.precision
-        self.gpu, self.stream = gpu, gpu.stream()
+        self.gpu, self.stream, self.asset = gpu, gpu.stream(), inner.asset
         self.max_batch, self.max_queries = max_batch, max_queries
 
     def launcher(self, role):
@@ -203,14 +208,14 @@ class Foreign:
 def standing_in(folder):
     """The commands take the host device for a GPU, with torch on the CPU as its one back end."""
     from jnn_deploy.cuda import device
-    from jnn_deploy.engines import choice, gpu
+    from jnn_deploy.engines import choice
     from jnn_deploy.engines import torch as torch_engine
 
     host = HostDevice(build_kernels(folder))
     with (
         mock.patch.object(device, "open_gpu", return_value=host),
         mock.patch.object(choice, "open_gpu", return_value=host),
-        mock.patch.object(gpu, "FIRST_ROOM", 16),
+        mock.patch("jnn_deploy.engines.gpu.rooms.FIRST_ROOM", 16),
         mock.patch.object(
             torch_engine,
             "TorchCuda",

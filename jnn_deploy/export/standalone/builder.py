@@ -1,5 +1,6 @@
 """Writing an ONNX graph as arithmetic, with a bundle's graphs called from it."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from jnn_deploy.bundle import Bundle
+from jnn_deploy.imaging import rows as row
 from jnn_deploy.optimize import graph
 
 _ROUNDS = 12  # the longest chain of boxes, each suppressing the next, that is resolved exactly
@@ -120,7 +122,12 @@ class Builder:
         if isinstance(given, Value):
             return given
         array: np.ndarray = np.asarray(given, dtype)
-        name = f"constant{len(self.weights)}"
+        name = (
+            "constant"
+            + hashlib.sha256(
+                repr(array.shape + (array.dtype,)).encode() + array.tobytes()
+            ).hexdigest()[:12]
+        )
         self.weights[name] = numpy_helper.from_array(array, name)
         return Value(self, name, dtype)
 
@@ -142,29 +149,20 @@ class Builder:
         self.nodes[-1].output.append(f"{best.name}_at")
         return best, Value(self, f"{best.name}_at", np.int64)
 
-    def best_rows(
-        self,
-        table: Value,
-        width: int,
-        column: int,
-        least: float,
-        most: int,
-        mask: Value | None = None,
-    ) -> Value:
-        """Up to `most` rows with that column over `least`, and in `mask`, best first.
+    def best_rows(self, table: Value, most: int, mask: Value | None = None) -> Value:
+        """Up to `most` living rows that are in `mask`, best first.
 
-        Rows with -1e4 there follow: all the rest if shapes are fixed, and else one if there is no
-        other, since not every runtime could bear an empty tensor.
+        Dead rows follow: all the rest if shapes are fixed, and else one if there is no other, since
+        not every runtime could bear an empty tensor.
         """
-        scores = table.take(column, 1)
-        wanted = scores > least if mask is None else (scores > least) & mask
-        scores, order = self.top(self.concat([wanted.where(scores, -1e4), [-1e4] * most]), most)
+        logits = table.take(row.LOGIT, 1)
+        wanted = logits > row.ALIVE if mask is None else (logits > row.ALIVE) & mask
+        padded = self.concat([wanted.where(logits, 2 * row.DEAD), [row.DEAD] * most])
+        logits, order = self.top(padded, most)
         if not self.fixed:
-            real = ((scores > -1e3) | (np.arange(most) == 0)).places()
-            scores, order = scores.take(real), order.take(real)
-        filler = np.full((most, width), 0.5)  # a size above 0, and as an index the first
-        rows = self.concat([table, filler]).take(order)
-        return self.value(np.arange(width) == column, np.bool_).where(scores.axis(1), rows)
+            order = order.take(((logits > row.ALIVE) | (np.arange(most) == 0)).places())
+        filler = self.value(row.dead_rows(1)).shaped("Expand", [most, row.WIDTH])
+        return self.concat([table, filler]).take(order)
 
     def survivors(self, scores: Value, beats: Value) -> Value:
         """Greedy suppression of sorted rows, as a mask. `beats` is a table: [better, worse]."""
@@ -178,7 +176,10 @@ class Builder:
     def call(self, role: str, feeds: Mapping[str, Any]) -> dict[str, Value]:
         """Pictures may be given as floats. A graph called twice keeps one set of weights."""
         model: ModelProto = graph.load(self._bundle.graph_file(role, self._precision))
-        names = {each.name: self.value(feeds[each.name]).name for each in model.graph.input}
+        given = {each.name: feeds[each.name] for each in model.graph.input}
+        names = {
+            name: self.value(x, getattr(x, "dtype", np.float32)).name for name, x in given.items()
+        }
         for tensor in model.graph.initializer:
             own, tensor.name = tensor.name, f"{role}/{tensor.name}"
             names[own] = tensor.name

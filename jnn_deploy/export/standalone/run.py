@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,24 @@ from jnn_deploy._support.progress import Say
 from jnn_deploy._support.telemetry import import_onnxruntime
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.probe import probe_pictures
+from jnn_deploy.detections import Detections
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
-from jnn_deploy.engines.search import SIZE_SLACK, Search
 from jnn_deploy.errors import JnnError
 from jnn_deploy.export.standalone.builder import Builder, Value
-from jnn_deploy.export.standalone.finder import FinderGraph
-from jnn_deploy.export.standalone.grid import grid_rows
+from jnn_deploy.export.standalone.ops import GraphOps
+from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.images import to_pixels
-from jnn_deploy.imaging.views import region_of
+from jnn_deploy.methods import method_of
+from jnn_deploy.methods.options import SIZE_SLACK, Search
 from jnn_deploy.optimize.graph import IR_VERSION, OPSET
-from jnn_deploy.query import Query, names_of
+from jnn_deploy.query import Query
+from jnn_deploy.search.bound import BoundSearch
 
 DEFAULT_MAX_DET = 300
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+_AGREEING = 0.9  # the share of boxes that must match: a crop may differ by a grey level
 _CLEARLY = 0.03  # over its threshold: rounding may tip a box that is closer
 
 
@@ -48,34 +52,31 @@ def write_standalone(
             raise JnnError(f"a standalone graph cannot honour --{name}", "leave it out")
     if bundle.manifest.task != "detector":
         raise JnnError(f"{bundle.path} is a recognizer", "give --standalone a detector")
+    wanted = method_of(bundle.manifest).match
+    if others := [q.name for q in queries if q.match not in ("appearance", wanted)]:
+        raise JnnError(
+            f"a standalone graph holds one model, and the query {others[0]} needs another",
+            "give the model that it needs, such as: jnn-export kinds --standalone",
+        )
     with Detector(CpuEngine(OnnxRuntime(bundle, "fp32", default_threads()))) as detector:
-        content = _graph(
-            bundle, detector, tuple(queries), size, search, precision
-        ).SerializeToString()
-        say(_parity(content, detector, queries, size, search, exact=precision == "fp32"))
+        bound = detector.bind(queries, **vars(search))
+        content = _graph(bundle, bound, size, precision).SerializeToString()
+        distances = _compared(content, bound, size)
+        if not distances:  # nothing passes the user's limits, so compare a graph that has none
+            lax = [replace(query, conf=0.0) for query in queries]
+            bound = detector.bind(lax, exclusive=search.exclusive, max_det=DEFAULT_MAX_DET)
+            distances = _compared(
+                _graph(bundle, bound, size, precision).SerializeToString(), bound, size
+            )
+        say(_verdict(distances, exact=precision == "fp32"))
     write_whole(path, content)
 
 
-def _graph(
-    bundle: Bundle,
-    detector: Detector,
-    queries: tuple[Query, ...],
-    size: tuple[int, int],
-    search: Search,
-    precision: str,
-) -> ModelProto:
-    detector._submit([], queries, search)
-    binding, job = detector._job(queries, search)
-    new, (left, top, right, bottom) = Builder(bundle, precision), region_of(search.roi, *size)
-    frame = Value(new, "frame", np.uint8).to(np.float32)
-    bgr = frame.part(0, top, bottom).part(1, left, right)
-    rgb = bgr @ np.eye(3)[::-1]  # a Gather of single values takes several times as long
-    if binding.bound.bank:
-        rows, kept = FinderGraph(new, rgb, size, binding.bound.bank, job).rows()
-    else:
-        rows, kept = grid_rows(new, rgb, size, bundle.manifest, binding.bound, job)
+def _graph(bundle: Bundle, bound: BoundSearch, size: tuple[int, int], precision: str) -> ModelProto:
+    new, search = Builder(bundle, precision), bound.options
+    (rows,), ids = bound.traced(GraphOps(new, bundle.manifest, size))
     most = search.max_det or DEFAULT_MAX_DET
-    outputs = _outputs(new, rows, kept & _within_limits(rows, search), binding.order, most)
+    outputs = _outputs(new, rows, _within_limits(rows, search), ids, most)
     shapes = {
         "xyxy": [most, 4],
         "confidence": [most],
@@ -95,7 +96,7 @@ def _graph(
     model = helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
-    names = names_of(queries)
+    names = list(bound.names.values())
     # The second form is for hosts that have no JSON parser.
     facts = {"names": json.dumps(names), **{f"name.{n}": name for n, name in enumerate(names)}}
     helper.set_model_props(model, facts)
@@ -103,7 +104,7 @@ def _graph(
 
 
 def _within_limits(rows: Value, search: Search) -> Value:
-    x, y, w, h = rows.part(1, 6).columns(4)
+    x, y, w, h = rows.part(1, row.POSE.start).columns(4)
     size = w.op("Max", h)
     fits = (size * SIZE_SLACK >= (search.min_size or 0)) & ~(
         size > (search.max_size or 1e9) * SIZE_SLACK
@@ -117,57 +118,68 @@ def _outputs(
     new: Builder, rows: Value, kept: Value, ids: np.ndarray, most: int
 ) -> dict[str, Value]:
     """Padded with zeros, and with -1 for a class."""
-    logits = new.concat([kept.where(rows.take(4, 1), -1e4), np.full(most, -1e4)])
+    logits = new.concat([kept.where(rows.take(row.LOGIT, 1), row.DEAD), np.full(most, row.DEAD)])
     logit, order = new.top(logits, most)
-    real = logit > -1e3
-    rows = real.axis(1).where(new.concat([rows, np.zeros((most, 11))]).take(order), 0)
-    x, y, w, h, angle = (column.axis(1) for column in rows.part(1, 6).columns(5))
-    across, down, cos, sin = (
-        w * _CORNERS[:, 0],
-        h * _CORNERS[:, 1],
+    real = logit > row.ALIVE
+    rows = real.axis(1).where(new.concat([rows, np.zeros((most, row.WIDTH))]).take(order), 0)
+    columns = (column.axis(1) for column in rows.part(1, row.POSE.start).columns(9))
+    x, y, w, h, angle, shear, taper_x, taper_y, variant = columns
+    right = (variant.op("Mod", 2, fmod=1) * -2 + 1) * _CORNERS[:, 0]  # mirrored, it starts there
+    below, shear, cos, sin = (
+        _CORNERS[:, 1],
+        shear * (w * h).op("Sqrt"),
         angle.op("Cos"),
         angle.op("Sin"),
     )
+    across = w * right * (taper_x * below + 1) + shear * below
+    down = h * below * (taper_y * right + 1) + shear * right
+    query = rows.take(row.QUERY, 1).to(np.int64)
     return {
         "xyxy": rows.part(1, 0, 4),
-        "confidence": real.where(logit.op("Max", -80).op("Sigmoid"), 0),
-        "class_id": real.where(new.value(ids).take(rows.take(5, 1).to(np.int64)), -1).to(np.int32),
+        "confidence": rows.take(row.SCORE, 1),
+        "class_id": real.where(new.value(ids).take(query), -1).to(np.int32),
         "corners": new.stack([x + across * cos + down * sin, y - across * sin + down * cos]),
         "count": real.to(np.float32).reduce("Sum", 0, keep=True).to(np.int32),
     }
 
 
-def _parity(
-    content: bytes,
-    detector: Detector,
-    queries: Sequence[Query],
-    size: tuple[int, int],
-    search: Search,
-    exact: bool,
-) -> str:
+def _compared(content: bytes, bound: BoundSearch, size: tuple[int, int]) -> list[float]:
     """On coloured blocks, alone and with some of the examples pasted in."""
+    queries = bound.queries.values()
     ort = import_onnxruntime()
     options = ort.SessionOptions()
     options.log_severity_level = 3
     session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
     blocks = Image.fromarray(probe_pictures()[0]).resize(size)
     pasted, side = blocks.copy(), max(8, min(size) // 3)
-    for n, query in enumerate(queries[:3]):
+    for n, query in enumerate([query for query in queries if query.pictures][:3]):
         example = query.pictures[0].copy()
         example.thumbnail((side, side))
         pasted.paste(example, ((3 * n + 1) * size[0] // 10, size[1] // 3))
-    default = detector.manifest.conf if search.conf is None else search.conf
-    conf = np.array([default if query.conf is None else query.conf for query in queries])
+    frames = [to_pixels(picture) for picture in (blocks, pasted)]
     distances = []
-    for frame in map(to_pixels, (blocks, pasted)):
-        xyxy, _, class_id, _, _ = session.run(None, {"frame": frame})
-        found = detector.detect(frame, queries, **vars(search))
-        found = found[found.confidence > conf[found.class_id] + _CLEARLY]
-        for box, query in zip(found.xyxy, found.class_id, strict=True):
-            distances.append(np.abs(xyxy[class_id == query] - box).max(1).min(initial=np.inf))
+    for frame in frames:
+        xyxy, confidence, class_id, _, (count,) = session.run(None, {"frame": frame})
+        ours = Detections(xyxy[:count], confidence[:count], class_id[:count], [""] * count)
+        theirs, conf = bound(frame), np.array(list(bound.conf.values()))
+        distances += _distances(ours, theirs, conf) + _distances(theirs, ours, conf)
+    return distances
+
+
+def _distances(found: Detections, others: Detections, conf: np.ndarray) -> list[float]:
+    """From each box that is clearly over its threshold, and not the last, to the nearest other."""
+    least = np.maximum(conf[found.class_id], found.confidence.min(initial=1) * (len(found) > 20))
+    clear = found[found.confidence > least + _CLEARLY * np.minimum(1, 10 * least)]
+    return [
+        np.abs(others.xyxy[others.class_id == query] - box).max(1).min(initial=np.inf)
+        for box, query in zip(clear.xyxy, clear.class_id, strict=True)
+    ]
+
+
+def _verdict(distances: list[float], exact: bool) -> str:
     close = sum(distance <= 1 for distance in distances)
-    report = f"{close} of its {len(distances)} boxes on two test frames are matched within 1 px"
-    if exact and close < 0.5 * len(distances):
+    report = f"{close} of {len(distances)} boxes on two test frames are matched within 1 px"
+    if exact and (not distances or close < _AGREEING * len(distances)):
         raise JnnError(
             f"the standalone graph differs from Detector ({report})", "nothing was written"
         )

@@ -1,0 +1,115 @@
+// Sorting with greedy suppression for a table of fixed length, in which rows may be dead.
+// jnn_deploy/imaging/suppression.py is the same on a CPU, and explains the rules.
+// jnn_deploy/cuda/suppression.py launches these in the order in which they stand.
+
+constexpr float DEAD = -1e4f, ALIVE = -1e3f, SAME_ANGLE = 0.7f, INSIDE = 0.75f;
+constexpr int MOST_WORDS = 512;  // of 32 rows each
+enum Rule { NEVER, BOXES, SAME_PLACE, SAME_GROUP, ANY_GROUP };
+
+__device__ inline float shared_length(float distance, float first, float second) {
+  return fminf(fmaxf((first + second) / 2 - fabsf(distance), 0.f), fminf(first, second));
+}
+
+// See jnn_deploy/imaging/poses.py.
+__device__ inline float shared_area(const Pose& a, const Pose& b) {
+  const float dx = b.x - a.x, dy = b.y - a.y;
+  const float c = cosf(a.angle), s = sinf(a.angle), turn = sinf(b.angle - a.angle);
+  const float w = b.w + turn * turn * (b.h - b.w), h = b.h + turn * turn * (b.w - b.h);
+  return fminf(shared_length(dx * c - dy * s, a.w, w) * shared_length(dx * s + dy * c, a.h, h),
+               b.w * b.h);
+}
+
+__device__ inline bool beats(const Row& a, const Row& b, int rule, float limit) {
+  const bool one_group = a.group == b.group;
+  if (a.frame != b.frame) return false;
+  if (rule == BOXES) return one_group && box_overlap(a.box, b.box) >= limit;
+  const Pose &p = a.pose, &q = b.pose;
+  const float reach = p.w + p.h + q.w + q.h;
+  if (fabsf(p.x - q.x) > reach || fabsf(p.y - q.y) > reach) return false;
+  const float shared = shared_area(p, q), first = p.w * p.h, second = q.w * q.h;
+  const bool overlapping = shared >= limit * (first + second - shared);
+  if (rule == SAME_PLACE) return overlapping && cosf(p.angle - q.angle) > SAME_ANGLE;
+  if (one_group) return overlapping || shared > INSIDE * fminf(first, second);
+  return overlapping && rule == ANY_GROUP;
+}
+
+// A thread for each row. `count` starts at 0.
+extern "C" __global__ void list_living(const Row* __restrict__ rows, int total,
+                                       unsigned long long* __restrict__ keys, int* count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < total && rows[i].logit > ALIVE) keys[atomicAdd(count, 1)] = priority(rows[i].logit, i);
+}
+
+// A thread for each row. Each counts those that are better, so none waits for another.
+extern "C" __global__ void rank_rows(const Row* __restrict__ rows,
+                                     const unsigned long long* __restrict__ keys,
+                                     const int* __restrict__ count, Row* __restrict__ sorted,
+                                     int most) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x, living = *count;
+  if (i >= living) return;
+  const unsigned long long own = keys[i];
+  int rank = 0;
+  for (int j = 0; j < living; ++j) rank += keys[j] > own;
+  if (rank < most) sorted[rank] = rows[~(unsigned)own];
+}
+
+// Grid: (word, row). `beaten` is [most, words]: a bit for each later row that this one beats.
+extern "C" __global__ void mark_beaten(const Row* __restrict__ sorted, const int* __restrict__ count,
+                                       const float* __restrict__ limit,
+                                       unsigned* __restrict__ beaten, int most, int words,
+                                       int rule) {
+  const int word = blockIdx.x * blockDim.x + threadIdx.x, ranked = *count < most ? *count : most;
+  if (32 * word >= ranked) return;
+  for (int i = blockIdx.y * blockDim.y + threadIdx.y; i < ranked && i / 32 <= word;
+       i += gridDim.y * blockDim.y) {
+    unsigned bits = 0;
+    for (int j = 32 * word > i ? 32 * word : i + 1; j < 32 * word + 32 && j < ranked; ++j)
+      if (rule != NEVER && beats(sorted[i], sorted[j], rule, *limit)) bits |= 1u << j % 32;
+    beaten[(long long)i * words + word] = bits;
+  }
+}
+
+// One block, 32 rows at a time. `out` gets the first `room` survivors and then dead rows. `wanted`
+// is raised to the number of survivors, and `count` is left at 0 for the next table.
+extern "C" __global__ void sweep(const Row* __restrict__ sorted, int* count,
+                                 const unsigned* __restrict__ beaten, Row* __restrict__ out,
+                                 int* wanted, int most, int words, int room) {
+  __shared__ unsigned removed[MOST_WORDS], within[32];
+  const int ranked = *count < most ? *count : most, used = (ranked + 31) / 32, own = threadIdx.x;
+  for (int word = own; word < used; word += blockDim.x) removed[word] = 0;
+  int total = 0;
+  for (int word = 0; word < used; ++word) {
+    const int first = 32 * word, length = ranked - first < 32 ? ranked - first : 32;
+    if (own < length) within[own] = beaten[(long long)(first + own) * words + word];
+    __syncthreads();
+    unsigned kept = 0, gone = removed[word];
+    for (int n = 0; n < length; ++n)
+      if (!(gone >> n & 1)) kept |= 1u << n, gone |= within[n];
+    if (own < length && kept >> own & 1) {
+      const int place = total + __popc(kept & ((1u << own) - 1));
+      if (place < room) out[place] = sorted[first + own];
+    }
+    total += __popc(kept);
+    for (int later = word + 1 + own; later < used; later += blockDim.x)
+      for (int n = 0; n < length; ++n)
+        if (kept >> n & 1) removed[later] |= beaten[(long long)(first + n) * words + later];
+    __syncthreads();
+  }
+  Row dead = {};
+  dead.logit = DEAD, dead.pose = {0, 0, 1, 1, 0};
+  for (int place = total + own; place < room; place += blockDim.x) out[place] = dead;
+  __syncthreads();
+  if (own == 0) *count = 0, *wanted = total > *wanted ? total : *wanted;
+}
+
+// A thread for each row of a suppressed table. Its living rows follow those of the tables before
+// it in `out`, and `header` gets their count.
+extern "C" __global__ void hand_over(const Row* __restrict__ rows, int total, int* header,
+                                     int table, Row* __restrict__ out) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= total || !(rows[i].logit > ALIVE)) return;
+  long long place = i;
+  for (int earlier = 0; earlier < table; ++earlier) place += header[earlier];
+  out[place] = rows[i];
+  if (i + 1 == total || !(rows[i + 1].logit > ALIVE)) header[table] = i + 1;
+}

@@ -1,0 +1,27 @@
+"""The models that users can give by name. Adding one takes a row."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from jnn_deploy._support import cache
+
+SHIPPED = Path(__file__).parents[1] / "shipped" / "det.json"
+
+
+class NamedModel(NamedTuple):
+    manifest: Callable[[], Path]
+    match: str  # the queries that it is opened for
+    hub: str | None = None  # where jnn-export fetches its weights, if it is not in the package
+
+
+MODELS = {
+    "shipped": NamedModel(lambda: SHIPPED, "appearance"),
+    "kinds": NamedModel(
+        lambda: cache.model_folder("kinds") / "kinds.json", "kind", "google/owlvit-base-patch32"
+    ),
+}
+
+
+def name_of(path: Path | None) -> str | None:
+    return next((name for name, model in MODELS.items() if model.manifest() == path), None)

@@ -1,0 +1,40 @@
+"""Launches cpp_ext/suppress.cu: a table sorted and suppressed, all its pairs in parallel."""
+
+import numpy as np
+
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.device import DeviceArray
+from jnn_deploy.imaging.rows import WIDTH
+from jnn_deploy.imaging.suppression import MOST_RANKED, Rule
+
+_ROWS_AT_ONCE = 512
+_SWEEPERS = (128, 1, 1)
+
+
+class Suppressor:
+    """For tables of up to `longest` rows, one after another on its arena's stream."""
+
+    def __init__(self, arena: Arena, longest: int) -> None:
+        self._arena, most = arena, min(longest, MOST_RANKED)
+        self._keys, self._sorted = arena.empty((longest,), "u8"), arena.empty((most, WIDTH), "f4")
+        self._beaten = arena.empty((most, -(-most // 32)), "u4")
+        self._count = arena.upload(np.zeros(1, np.int32))
+
+    def queue(
+        self,
+        rows: DeviceArray,
+        rule: Rule,
+        limit: DeviceArray,
+        out: DeviceArray,
+        wanted: DeviceArray,
+    ) -> None:
+        """`wanted` is raised to the number of survivors, which `out` may have no room for."""
+        arena, total, count, ordered = self._arena, rows.shape[0], self._count, self._sorted
+        most = min(total, MOST_RANKED)
+        words = -(-most // 32)
+        arena.for_each("list_living", total, rows, total, self._keys, count)
+        arena.for_each("rank_rows", total, rows, self._keys, count, ordered, most)
+        pairs = ordered, count, limit, self._beaten, most, words, int(rule)
+        arena.for_pixels("mark_beaten", (words, min(most, _ROWS_AT_ONCE), 1), *pairs)
+        args = ordered, count, self._beaten, out, wanted, most, words, out.shape[0]
+        arena.launch("sweep", (1, 1, 1), _SWEEPERS, *args)

@@ -1,0 +1,1 @@
+"""What happens to tracked things, and how people get to hear of it."""

@@ -1,0 +1,142 @@
+"""A method's primitives as ONNX nodes, for one frame. Its graphs are copied in as they are."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jnn_deploy.bundle.manifest import Manifest
+from jnn_deploy.cuda.resize import filter_table
+from jnn_deploy.export.standalone.builder import Builder, Value, resampled
+from jnn_deploy.export.standalone.pyramid import Pyramid
+from jnn_deploy.imaging import rows as row
+from jnn_deploy.imaging.octaves import Sheet
+from jnn_deploy.imaging.rows import Floats
+from jnn_deploy.imaging.suppression import INSIDE, SAME_ANGLE, Rule
+from jnn_deploy.imaging.views import Rect, View
+from jnn_deploy.methods.ops import Array, Cells, Ops
+
+MOST_ROWS = 3072
+FIXED_ROWS, FIXED_ROOM = 1024, 256  # where shapes are fixed, every frame pays for these
+
+
+class GraphOps(Ops):
+    def __init__(self, new: Builder, manifest: Manifest, size: tuple[int, int]) -> None:
+        """The graph's one input is `frame`: uint8 [height, width, 3] in BGR."""
+        self.new, self.manifest, self.sizes = new, manifest, (size,)
+        self._frame, self._pyramid = Value(new, "frame", np.uint8).to(np.float32), None
+
+    def run(self, role: str, known: Mapping[str, Array]) -> dict[str, Value]:
+        return self.new.call(role, known)
+
+    def resize(self, views: Sequence[View]) -> Value:
+        (view,), spec = views, self.manifest.frame_input
+        (left, top, right, bottom), at, rgb = view.crop, view.at, self._rgb(view.crop)
+        for axis, length, target in ((1, right - left, at.width), (0, bottom - top, at.height)):
+            table = filter_table(length, target, spec.filter)
+            rgb = resampled(rgb, axis, table[:, 0], table[:, 2:] / 2**22, length)
+        after = at.size[1] - at.height - at.top, at.size[0] - at.width - at.left
+        bars = self.new.value([at.top, at.left, 0, *after, 0], np.int64)
+        return rgb.op("Pad", bars, spec.fill).axis(0)
+
+    def sheet(self, frame: int, region: Rect, sheet: Sheet) -> Value:
+        return self._pyramid_of(region).sheet(sheet)
+
+    def warp(self, regions: Sequence[Rect], windows: Value, side: int, widening: float) -> Value:
+        return self._pyramid_of(regions[0]).crops(windows, side, widening)
+
+    def suppress(self, rows: Value, rule: Rule, limit: Array = 0.0, room: str = "") -> Value:
+        new, most = self.new, FIXED_ROWS if self.new.fixed else MOST_ROWS
+        kept = None
+        if rule != Rule.NEVER:
+            rows = new.best_rows(rows, most)
+            kept = new.survivors(rows.take(row.LOGIT, 1), _beats(rows, rule, limit))
+        return new.best_rows(rows, FIXED_ROOM if room and new.fixed else most, kept)
+
+    def batches(self, rows: Value) -> Iterator[Value]:
+        yield rows
+
+    def joined(self, parts: Iterable[Sequence[Array]]) -> list[Array]:
+        return [self.new.concat(values) for values in zip(*parts, strict=True)]
+
+    def cells(self, conf: Floats, iou: float, exclusive: bool, most: int) -> Cells:
+        return _Cells(self, conf, iou, exclusive)
+
+    def _rgb(self, rect: Rect) -> Value:
+        bgr = self._frame.part(0, rect[1], rect[3]).part(1, rect[0], rect[2])
+        return bgr @ np.eye(3)[::-1]  # a Gather of single values takes several times as long
+
+    def _pyramid_of(self, region: Rect) -> Pyramid:
+        size = region[2] - region[0], region[3] - region[1]
+        self._pyramid = self._pyramid or Pyramid(self._rgb(region), size)  # type: ignore[assignment]
+        return self._pyramid  # type: ignore[return-value]
+
+
+class _Cells(Cells):
+    def __init__(self, ops: GraphOps, conf: Floats, iou: float, exclusive: bool) -> None:
+        self._ops, self._conf, self._iou, self._exclusive = ops, conf, iou, exclusive
+        self._tables: list[Value] = []
+
+    def decode(
+        self, head: Value, anchors: Floats, owners: NDArray[Any], views: Sequence[View]
+    ) -> None:
+        (view,), new, manifest = views, self._ops.new, self._ops.manifest
+        cell, origin, least, most, owned_from, owned_to = view.mapping(manifest.stride)
+        columns, rows = (side // manifest.stride for side in view.at.size)
+        sizes = {"frames": 1, "queries": len(owners), "rows": rows, "columns": columns}
+        *_, rows, columns = manifest.graphs["frame"].outputs[0].sized(sizes)
+        raw = head.take(0).op("Transpose", perm=[0, 1, 3, 4, 2])  # [examples, anchors, H, W, 5]
+        corner = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)
+        centre = (raw.part(4, 0, 2).op("Sigmoid") + corner) * cell + origin
+        half = raw.part(4, 2, 4).op("Exp") * (anchors[:, :, None, None] * cell / 2)
+        owned = (
+            ((centre >= owned_from) & ~(centre > owned_to)).to(np.float32).reduce("Min", 4, True)
+        )
+        logit, query = raw.part(4, 4), owners[:, 0].reshape(-1, 1, 1, 1, 1)
+        score, zero = logit.op("Sigmoid"), owned * 0
+        logit = ((owned > 0) & (score > self._conf[query])).where(logit, row.DEAD)
+        first, last = (end.clip(least, most) for end in (centre - half, centre + half))
+        pose = [(first + last) / 2, last - first, zero]
+        group = zero + query * (not self._exclusive)
+        parts = [
+            first,
+            last,
+            score,
+            zero + query,
+            zero,
+            logit,
+            *pose,
+            *[zero] * 4,
+            group,
+            zero,
+            zero,
+        ]
+        self._tables.append(new.concat(parts, 4).reshape(-1, row.WIDTH))
+
+    def selected(self) -> list[Value]:
+        return [self._ops.suppress(self._ops.new.concat(self._tables), Rule.BOXES, self._iou)]
+
+
+def _beats(rows: Value, rule: Rule, limit: float) -> Value:
+    """[better, worse], as in imaging/suppression.py."""
+    x, y, w, h, angle = rows.part(1, row.POSE.start).columns(5)
+    cos, sin, group = angle.op("Cos"), angle.op("Sin"), rows.take(row.GROUP, 1)
+    dx, dy = x - x.axis(1), y - y.axis(1)
+    cosine = cos.axis(1) * cos + sin.axis(1) * sin
+    straight = cosine * cosine
+
+    def shared_length(distance: Value, own: Value, other: Value) -> Value:
+        return ((other + own.axis(1)) * 0.5 - abs(distance)).clip(0, other.op("Min", own.axis(1)))
+
+    across = shared_length(dx * cos.axis(1) - dy * sin.axis(1), w, straight * (w - h) + h)
+    down = shared_length(dx * sin.axis(1) + dy * cos.axis(1), h, straight * (h - w) + w)
+    area, one_group = w * h, group.axis(1).equals(group)
+    shared = (across * down).op("Min", area)
+    overlapping = shared / (area.axis(1) + area - shared) >= limit
+    if rule == Rule.BOXES:  # rows that go by this rule are upright, so a pose is their box
+        return one_group & overlapping
+    if rule == Rule.SAME_PLACE:
+        return overlapping & (cosine > SAME_ANGLE)
+    within_group = one_group & (overlapping | (shared > area.axis(1).op("Min", area) * INSIDE))
+    return within_group | overlapping if rule == Rule.ANY_GROUP else within_group

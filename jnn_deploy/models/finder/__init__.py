@@ -1,0 +1,1 @@
+"""The finder in torch: its two networks, and the arithmetic between them."""

@@ -1,0 +1,169 @@
+"""The finder's second JNN: is this crop that example, and how is it shifted, stretched and turned?
+
+A crop is embedded once. Its joint with an example is light: each of the example's cells is
+compared with the crop's cells nearby, in shape and in colour, and a small head reads the result.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jnn_deploy.models.finder.scout import unit
+from jnn_deploy.models.resnet import ResNet
+
+CROP = 80
+WINDOW = 64  # the middle of a crop, which a well-placed thing spans
+_GRID = CROP // 8
+HUES = 32
+CONTEXT = 8
+_HIDDEN = 48
+
+
+class Embedding(NamedTuple):
+    fine: Tensor  # [N, 100, D], of unit length
+    deep: Tensor  # [N, 25, D], of unit length
+    colour: Tensor  # [N, 100, 32 + 3]: each cell's share of some hues, and its mean colour
+    tone: Tensor  # [N, 2]: the logarithms of brightness and contrast
+
+
+class Verifier(nn.Module):
+    near_fine: Tensor
+    near_deep: Tensor
+    offsets: Tensor
+    basis: Tensor
+    opponents: Tensor
+
+    def __init__(self, width: int, corners: bool) -> None:
+        super().__init__()
+        self.backbone = ResNet(width)
+        self.project = nn.Conv2d(4 * width, 4 * width, 1)
+        self.middle = nn.Conv2d(2 * width, 2 * width, 1)
+        self.detail = nn.Conv2d(width, 2 * width, 2, 2, bias=False)
+        self.hues = nn.Conv2d(3, HUES, 1)
+        self.study = nn.Conv2d(2 * width + 1, 32, 3, padding=1)
+        self.study_deep = nn.Linear(4 * width, 32)
+        self.context = nn.Conv2d(32, 1 + CONTEXT, 1)
+        self.cell_in = nn.Linear(25 + 9 + 4 + 9 + 2 + CONTEXT, _HIDDEN)
+        self.local = nn.Conv2d(_HIDDEN, _HIDDEN, 3, padding=1)
+        self.wide = nn.Conv2d(_HIDDEN, 64, 4, 2, 1)
+        self.layout = nn.Linear(64 * 25, 64)
+        self.head = nn.Sequential(
+            nn.Linear(64 + 64 + 2 * _HIDDEN + 6 + 6 + 5, 128), nn.ReLU(), nn.Linear(128, 6)
+        )
+        self.plain = nn.Linear(6, 1)
+        self.fit = nn.Linear(6, 5, bias=False)
+        self.skew = nn.Linear(128 + 8, 3) if corners else None
+        for tensor in self.skew.parameters() if self.skew else ():
+            nn.init.zeros_(tensor)
+        steps = torch.arange(-2.0, 3.0)
+        across = (torch.arange(_GRID) - (_GRID - 1) / 2) / 8
+        y, x = (axis.flatten() for axis in torch.meshgrid(across, across, indexing="ij"))
+        constants = {
+            "near_fine": _neighbours(_GRID, 2),
+            "near_deep": _neighbours(_GRID // 2, 1),
+            "offsets": torch.cartesian_prod(steps, steps).flip(1) / 8,
+            "basis": torch.stack([torch.ones_like(x), x, y, x * y]),
+            "opponents": torch.tensor([[0.3, 0.59, 0.11], [1, -1, 0], [0.5, 0.5, -1]]),
+        }
+        for name, tensor in constants.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def embed(self, pixels: Tensor) -> Embedding:
+        """From [N, 3, CROP, CROP] in 0..1. Exposure is evened out first: signs are often dark."""
+        margin = (CROP - WINDOW) // 2
+        inside = pixels[..., margin:-margin, margin:-margin]
+        level = inside.mean((1, 2, 3), keepdim=True)
+        contrast = ((inside - level).square().mean((1, 2, 3), keepdim=True) + 4e-4).sqrt()
+        early, middle, late = self.backbone.levels((pixels - level) / contrast)
+        fine = unit(self.middle(middle) + self.detail(early))
+        small = F.avg_pool2d(pixels, 4) / (level + contrast + 0.03)
+        opposed = F.conv2d(small, self.opponents[..., None, None].to(small.dtype))
+        hues = (F.avg_pool2d(self.hues(opposed * 4).softmax(1), 2) + 1e-4).sqrt()
+        colour = torch.cat([hues, F.avg_pool2d(opposed, 2)], 1)
+        fine, deep, colour = (x.flatten(2).mT for x in (fine, unit(self.project(late)), colour))
+        return Embedding(
+            fine, deep, colour, torch.cat([level + 0.03, contrast], 1).flatten(1).log()
+        )
+
+    def notes(self, example: Embedding, mask: Tensor) -> Tensor:
+        """[N, 100, 2 + context]: each cell's weight and cover, and what the head should know."""
+        cover = F.avg_pool2d(mask, 8)
+        cells = example.fine.transpose(1, 2).unflatten(2, (_GRID, _GRID))
+        whole = self.study_deep(example.deep.mean(1) * 8)[..., None, None]
+        context = self.context(F.relu(self.study(torch.cat([cells * 4, cover], 1)) + whole))
+        weights = (cover + 1e-4).sqrt() * torch.sigmoid(context[:, :1])
+        weights = weights / weights.sum((2, 3), keepdim=True)
+        return torch.cat([weights, cover, context[:, 1:]], 1).flatten(2).transpose(1, 2)
+
+    def compare(self, crop: Embedding, example: Embedding, notes: Tensor) -> Tensor:
+        """Pair by pair, [P, 9]: the logit, the step from the crop's window to the thing's, and
+        the thing's skew."""
+        weights, cover = notes[..., :1], notes[..., 1:2]
+        fine, deep = example.fine @ crop.fine.mT, example.deep @ crop.deep.mT
+        near, near_deep = _pick(fine, self.near_fine), _pick(deep, self.near_deep)
+        deep = _doubled(torch.cat([near_deep, deep.amax(2, keepdim=True)], 2))
+        attention = (near * 20).softmax(2)
+        matched = (attention * near).sum(2, keepdim=True)
+
+        hues, seen_hues = example.colour[..., :HUES], crop.colour[..., :HUES]
+        same_hue = (attention * _pick(hues @ seen_hues.mT, self.near_fine)).sum(2, keepdim=True)
+        palettes = [(weights * x.square()).sum(1).sqrt() for x in (hues, seen_hues)]
+        palette = (palettes[0] * palettes[1]).sum(1, keepdim=True)
+        colours = [example.colour[..., HUES:], crop.colour[..., HUES:]]
+        colours.append((colours[0] - colours[1]).abs())
+
+        best = fine.amax(2, keepdim=True)
+        likeness = torch.cat(
+            [matched, near[..., 12:13], deep[..., 4:5], deep[..., 9:], same_hue], 2
+        )
+        summary = torch.cat([(weights * likeness).sum(1), palette], 1)
+        evidence = [3 * near, 3 * deep, 3 * matched, 3 * best, 2 * same_hue, *colours]
+        cells = F.relu(self.cell_in(torch.cat([*evidence, 40 * weights, notes[..., 1:]], 2)))
+        grid = (cells * (0.3 + 0.7 * cover)).transpose(1, 2).unflatten(2, (_GRID, _GRID))
+        grid = F.relu(grid + self.local(grid))
+        wide = F.relu(self.wide(grid))
+        weighted = grid.flatten(2).transpose(1, 2) * weights
+
+        # The moments of the flow hold most of the pose: shift, stretch and turn.
+        flow = attention @ self.offsets.to(attention.dtype)
+        basis = self.basis.to(flow.dtype)
+        all_moments = ((basis @ (weights * flow)) / (basis.square() @ weights + 1e-5)).flatten(1)
+        moments = all_moments[:, :6]
+        shape = (basis[1:3].square() @ cover)[..., 0].log()
+        traits = [
+            F.relu(self.layout(wide.flatten(1))),
+            wide.amax((2, 3)),
+            weighted.sum(1),
+            30 * weighted.amax(1),
+            4 * summary - 2,
+            8 * moments,
+            example.tone + 1,
+            crop.tone + 1,
+            shape[:, :1] - shape[:, 1:],
+        ]
+        hidden = self.head[:2](torch.cat(traits, 1))
+        answer = self.head[2](hidden)
+        logit = 3 * answer[:, :1] + self.plain(8 * summary - 4)
+        step = 0.2 * answer[:, 1:] + self.fit(moments)
+        if self.skew is None:
+            return torch.cat([logit, step, 0 * step[:, :3]], 1)
+        return torch.cat([logit, step, self.skew(torch.cat([0.05 * hidden, all_moments], 1))], 1)
+
+
+def _neighbours(side: int, reach: int) -> Tensor:
+    """For each cell, where its neighbours lie in a flat [cells, cells] table. Edges repeat."""
+    at = (torch.arange(side)[:, None] + torch.arange(-reach, reach + 1)).clamp(0, side - 1)
+    others = (at[:, None, :, None] * side + at[None, :, None, :]).reshape(side * side, -1)
+    return others + torch.arange(side * side)[:, None] * (side * side)
+
+
+def _pick(table: Tensor, where: Tensor) -> Tensor:
+    return table.flatten(1).index_select(1, where.flatten()).unflatten(1, where.shape)
+
+
+def _doubled(cells: Tensor) -> Tensor:
+    """[P, 25, C] to [P, 100, C]."""
+    half = torch.arange(_GRID, device=cells.device) // 2
+    return cells.index_select(1, (half[:, None] * (_GRID // 2) + half).flatten())

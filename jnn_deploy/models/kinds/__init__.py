@@ -1,0 +1,1 @@
+"""`kinds`: OWL-ViT, with what makes a picture a good query for it."""

@@ -1,0 +1,235 @@
+"""OWL-ViT from transformers, as the graphs of the `regions` method."""
+
+import json
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
+from torch import Tensor
+
+from jnn_deploy.bundle import manifest
+from jnn_deploy.bundle.manifest import Fraction, Manifest
+from jnn_deploy.errors import JnnError, first_line, require
+from jnn_deploy.imaging.inputs import ImageInput
+from jnn_deploy.imaging.rows import WIDTH
+from jnn_deploy.methods.regions.spec import BEST, UNLIKE, RegionsSpec
+from jnn_deploy.models.base import Model, Sides, Stages, State
+from jnn_deploy.models.kinds import arithmetic
+
+_MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
+_SHAPES = (4 / 3, 16 / 9)  # beside a square, with `oblong`
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    size: Annotated[int, msgspec.Meta(ge=64, le=1536, multiple_of=32)] = 768
+    oblong: bool = False  # the input follows the frame's shape, with about as many regions or fewer
+    conf: Fraction = 0.5
+
+
+class Kinds(Model, Stages):
+    family = "kinds"
+    Settings = Settings
+    method = "regions"
+    one_pass = False
+    faster = ("int8", "bf16", "fp16")
+    tracing_sizes = MappingProxyType({"regions": 11})
+    nouns: Tensor
+    mean: Tensor
+    kernel: Tensor
+
+    def __init__(self, settings: Any, network: Any = None, tokenizer: Any = None) -> None:
+        super().__init__()
+        if network is None:
+            raise JnnError("kinds is not trained here", "run jnn-export kinds")
+        self.settings, self.network, self._tokenizer = settings, network.eval(), tokenizer
+        self._patch = network.config.vision_config.patch_size
+        self._tokens = network.config.text_config.max_position_embeddings
+        self._depth = network.config.text_config.hidden_size
+        self.frame_input = ImageInput("frames", _input_sizes(settings, self._patch))
+        self.query_inputs = (self.frame_input,)
+        files = resources.files(__package__)
+        self.head = json.loads((files / "head.json").read_text("utf-8"))
+        self._names = [noun.strip() for noun in (files / "nouns.txt").read_text("utf-8").split(",")]
+        mean = self.head["mean"] if len(self.head["mean"]) == self._depth else [0.0] * self._depth
+        self.register_buffer("mean", torch.tensor([mean]), persistent=False)
+        kernel = network.owlvit.vision_model.embeddings.patch_embedding.weight.detach()
+        self.register_buffer(
+            "kernel", kernel.permute(2, 3, 1, 0).flatten(0, 2).clone(), persistent=False
+        )
+        self.register_buffer("nouns", self._noun_vectors().T.contiguous(), persistent=False)
+
+    @classmethod
+    def read_settings(cls, state: State) -> dict[str, Any] | None:
+        return None
+
+    @classmethod
+    def from_folder(cls, folder: Path, given: Mapping[str, Any]) -> "Kinds | None":
+        config = folder / "config.json"
+        if not config.is_file() or b'"owlvit"' not in config.read_bytes():
+            return None
+        library = require("transformers", "kinds", "Exporting kinds")
+        library.logging.set_verbosity_error()
+        library.logging.disable_progress_bar()
+        settings = cls.checked(given)
+        try:
+            kind = library.OwlViTForObjectDetection
+            network, facts = kind.from_pretrained(
+                folder, output_loading_info=True, dtype=torch.float32
+            )
+            tokenizer = library.AutoTokenizer.from_pretrained(folder)
+        except Exception as error:  # its errors share no base class
+            raise JnnError(
+                f"{folder} is no whole OWL-ViT ({first_line(error)})", "fetch it again"
+            ) from error
+        if facts["missing_keys"] or len(tokenizer) < 256:
+            raise JnnError(
+                f"{folder} lacks weights or its tokenizer", "give the whole of the model"
+            )
+        return cls(settings, network, tokenizer)
+
+    def manifest(self) -> Manifest:
+        spec = {"patch": self._patch, "tokens": self._tokens, **self.head["weights"]}
+        return replace(
+            super().manifest(), spec=msgspec.to_builtins(msgspec.convert(spec, RegionsSpec))
+        )
+
+    def assets(self) -> dict[str, tuple[str, bytes]]:
+        tokenizer = self._tokenizer.backend_tokenizer.to_str().encode()
+        return {
+            "tokenizer": (".json", tokenizer),
+            "nouns": (".txt", "\n".join(self._names).encode()),
+        }
+
+    def split(self) -> Stages:
+        return self.eval()  # the frame's branch knows nothing of the query as it is
+
+    def sides(self, stages: Stages) -> dict[str, Sides]:
+        floats, depth, sizes = manifest.Tensor.of, self._depth, self.frame_input.sizes
+        width, height = sizes[0] if len(sizes) == 1 else ("width", "height")
+        count = sizes[0][0] * sizes[0][1] // self._patch**2 if len(sizes) == 1 else "regions"
+        frames = floats("frames", "frame row column rgb", 1, height, width, 3, dtype="uint8")
+        regions = [
+            floats("boxes", "region side", count, 4),
+            floats("vectors", "region feature", count, depth),
+            floats("products", "region noun", count, len(self._names)),
+            floats("facts", "region fact", count, 3),
+        ]
+        vector, words, centred = (
+            floats(n, "one feature", 1, depth) for n in ("vector", "words", "centred")
+        )
+        nouns, shares = (floats(n, "one noun", 1, len(self._names)) for n in ("nouns", "shares"))
+        given = [
+            floats("terms", "query example term", "queries", 1 + UNLIKE, 2 * depth + 4),
+            floats("shares", "query example noun", "queries", 1 + UNLIKE, len(self._names)),
+            floats("mapping", "fact axis", 6, 2),
+            floats("exclusive", "flag", 1),
+            floats("conf", "query", "queries"),
+        ]
+        found = (
+            floats("rows", "row column", BEST, WIDTH),
+            floats("logits", "region query", count, "queries"),
+        )
+        return {
+            "query": (
+                [*regions, floats("wanted", "one side", 1, 4)],
+                [vector, nouns, floats("overlap", "one share", 1, 1)],
+            ),
+            "mix": ([vector, nouns], [shares, centred]),
+            "text": ([floats("tokens", "one token", 1, self._tokens, dtype="int32")], [words]),
+            "frame": ([frames], regions),
+            "match": ([*regions, *given], found),
+        }
+
+    def run(self, role: str, named: Mapping[str, Tensor]) -> Sequence[Tensor]:
+        if role == "frame":
+            return self._regions(named["frames"])
+        if role == "text":
+            return [self._words(named["tokens"])]
+        if role == "query":
+            return arithmetic.query(**named)
+        if role == "mix":
+            return arithmetic.mix(named["vector"], named["nouns"], self.mean)
+        return arithmetic.match(**named, mean=self.mean)
+
+    def _regions(self, frames: Tensor) -> list[Tensor]:
+        network, vision = self.network, self.network.owlvit.vision_model
+        x = frames.to(self.nouns.dtype)
+        rows, columns = x.shape[1] // self._patch, x.shape[2] // self._patch
+        hidden = vision.encoder(
+            inputs_embeds=vision.pre_layernorm(self._patches(x, rows, columns))
+        )[0]
+        hidden = vision.post_layernorm(hidden)
+        features, head = network.layer_norm(hidden[:, 1:] * hidden[:, :1]), network.class_head
+        place = network.box_head(features)[0].float() + _box_bias(rows, columns, x.device)
+        centre, size = place.sigmoid().split(2, 1)
+        vectors = F.normalize(head.dense0(features)[0].float(), dim=1, eps=1e-6)
+        facts = torch.cat([head.logit_shift(features), F.elu(head.logit_scale(features)) + 1], 2)[
+            0
+        ].float()
+        products = (vectors.to(x.dtype) @ self.nouns).float()
+        objectness = (products.amax(1, keepdim=True) + facts[:, :1]) * facts[:, 1:]
+        boxes = torch.cat([centre - size / 2, centre + size / 2], 1)
+        return [boxes, vectors, products, torch.cat([facts, objectness], 1)]
+
+    def _patches(self, x: Tensor, rows: int, columns: int) -> Tensor:
+        """Its embeddings, with the convolution as a product, so that INT8 covers it too."""
+        layers, patch = self.network.owlvit.vision_model.embeddings, self._patch
+        x = (
+            x.reshape(rows, patch, columns, 3 * patch)
+            .permute(0, 2, 1, 3)
+            .reshape(1, -1, 3 * patch**2)
+        )
+        mean, spread = (255 * x.new_tensor(each * patch**2) for each in (_MEAN, _STD))
+        patches = ((x - mean) / spread) @ self.kernel
+        first, grid = layers.position_embedding.weight.split([1, layers.num_patches])
+        side = round(layers.num_patches**0.5)
+        if self.frame_input.sizes != ((side * patch,) * 2,):
+            grid = F.interpolate(grid.T.reshape(1, -1, side, side), (rows, columns), mode="bicubic")
+            grid = grid.flatten(2)[0].T
+        return torch.cat([(layers.class_embedding + first)[None], patches + grid], 1)
+
+    def _words(self, tokens: Tensor) -> Tensor:
+        """A description's last token has the highest id, and sees only those before it."""
+        model, ids = self.network.owlvit.text_model, tokens.long()
+        length = ids.shape[1]
+        mask = torch.full((1, 1, length, length), -1e4, device=ids.device).triu(1)
+        hidden = model.encoder(inputs_embeds=model.embeddings(ids), attention_mask=mask)[0]
+        last = F.one_hot(tokens.float().argmax(1), length).to(hidden.dtype)
+        pooled = model.final_layer_norm((last[..., None] * hidden).sum(1))
+        return F.normalize(self.network.owlvit.text_projection(pooled), dim=1)
+
+    @torch.no_grad()
+    def _noun_vectors(self) -> Tensor:
+        ids = self._tokenizer(
+            [f"a photo of a {noun}" for noun in self._names],
+            truncation=True,
+            max_length=self._tokens,
+        )
+        vectors = torch.empty(len(self._names), self._depth)
+        for length in set(map(len, ids.input_ids)):
+            alike = [n for n, each in enumerate(ids.input_ids) if len(each) == length]
+            vectors[alike] = self._words(torch.tensor([ids.input_ids[n] for n in alike]))
+        return vectors
+
+
+def _input_sizes(settings: Settings, patch: int) -> tuple[tuple[int, int], ...]:
+    side = settings.size // patch
+    wide = [(round(side * shape**0.35), round(side * shape**-0.65)) for shape in _SHAPES]
+    grids = [(side, side), *((wide + [each[::-1] for each in wide]) * settings.oblong)]
+    return tuple(dict.fromkeys((columns * patch, rows * patch) for columns, rows in grids))
+
+
+def _box_bias(rows: int, columns: int, device: torch.device) -> Tensor:
+    """Each region's box starts from its own patch."""
+    y, x = (torch.ones(n, device=device).cumsum(0) for n in (rows, columns))
+    corners = torch.stack([x / x[-1] + 0 * y[:, None], (y / y[-1])[:, None] + 0 * x], 2).flatten(
+        0, 1
+    )
+    shares = torch.cat([corners, corners[:1] + 0 * corners], 1)
+    return (shares + 1e-4).log() - (1 - shares + 1e-4).log()

@@ -1,0 +1,1 @@
+"""Open models, and queries bound to them."""

@@ -1,0 +1,86 @@
+"""An engine, with the caches of the queries that it has seen."""
+
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any, TypeVar
+
+from jnn_deploy._support.files import PathLike
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.contract import Engine
+from jnn_deploy.errors import JnnError
+from jnn_deploy.methods.base import Cache
+from jnn_deploy.query import Query, check_examples
+
+R = TypeVar("R", bound="OpenModel")
+_KEPT_BINDINGS = 4
+
+
+class OpenModel:
+    def __init__(
+        self,
+        task: str,
+        engine: PathLike | Engine | None,
+        backend: str,
+        precision: str,
+        device: str,
+        threads: int | None,
+    ) -> None:
+        if isinstance(engine, Engine):
+            opened = engine
+        else:
+            opened = open_engine(engine, backend, device, precision, threads, task)
+        self._engine: Engine | None = opened
+        self.manifest, self._lock = opened.manifest, threading.RLock()
+        self._encoded: weakref.WeakKeyDictionary[Query, list[Cache]] = weakref.WeakKeyDictionary()
+        self._bound: OrderedDict[tuple[Query, ...], Any] = OrderedDict()
+
+    @property
+    def engine(self) -> Engine:
+        """`str` of it names the back end, the device and the precision that were chosen."""
+        if self._engine is None:
+            raise JnnError(f"this {type(self).__name__} is closed", "make a new one")
+        self._engine.check_process()
+        return self._engine
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        self._encoded.clear()
+        self._bound.clear()
+        if engine:
+            engine.close()
+
+    def __enter__(self: R) -> R:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.manifest.family}: {self._engine or 'closed'}>"
+
+    def __reduce__(self) -> Any:
+        raise JnnError(f"a {type(self).__name__} cannot be sent to a process", "open one in it")
+
+    def encoded(self, query: Query) -> list[Cache]:
+        """One for each of its examples, kept for as long as the query lives."""
+        caches = self._encoded.get(query)
+        if caches is None:
+            engine = self.engine
+            engine.check_room(query.examples)
+            engine.method.check(query.options(engine.method.match))
+            caches = self._encoded[query] = engine.method.encode(engine, query)
+        return caches
+
+    def stacked(self, queries: tuple[Query, ...]) -> Any:
+        """Their caches as the engine takes them. The last few sets are kept."""
+        with self._lock:
+            if queries not in self._bound:
+                check_examples(sum(query.examples for query in queries))
+                self.engine.check_room(sum(query.examples for query in queries))
+                bound = self.engine.bind([self.encoded(query) for query in queries])
+                if len(self._bound) >= _KEPT_BINDINGS:
+                    self._bound.popitem(last=False)
+                self._bound[queries] = bound
+            self._bound.move_to_end(queries)
+            return self._bound[queries]
