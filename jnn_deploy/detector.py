@@ -76,7 +76,8 @@ class Detector(OpenModel):
 
         `box` cuts the example out of a larger picture; with `time`, out of that second of a video.
         `rotation` is how far it may be turned, in degrees either way. `unlike` holds pictures of
-        what it must not be taken for. `looks` are `match`, `words`, `turns`, `mirror` and `colour`.
+        what it must not be taken for. `looks` are `match`, `words`, `turns`, `mirror` and `colour`,
+        and for a PDF `page` and `dpi`.
         """
         cut: dict[str, Any] = {"box": box, "time": time, "color": color}
         query = Query.of(images, name, conf, rotation=rotation, unlike=unlike, **cut, **looks)

@@ -19,6 +19,7 @@ from jnn_deploy._support.files import PathLike
 from jnn_deploy.bundle import archive
 from jnn_deploy.bundle.manifest import MAX_EXAMPLES
 from jnn_deploy.errors import JnnError, check_query_names
+from jnn_deploy.imaging import pdf
 from jnn_deploy.imaging.images import (
     Color,
     ImageLike,
@@ -139,6 +140,8 @@ class Query:
         box: Sequence[float] | None = None,
         time: float | None = None,
         color: Color = "bgr",
+        page: int | None = None,
+        dpi: float = pdf.DPI,
         rotation: float | None = None,
         unlike: "Images | Query | None" = None,
         **looks: Any,
@@ -146,9 +149,13 @@ class Query:
         """From one picture or several, a folder of them, or a saved query.
 
         `box` cuts the example out of a larger picture; with `time`, out of that second of a video.
+        A PDF is drawn at `dpi`, and `page` counts from 1.
         """
         if isinstance(images, (str, os.PathLike)) and _is_saved(Path(images)):
             images = cls.load(images)
+        if isinstance(images, (str, os.PathLike)) and pdf.is_pdf(images):
+            drawn = pdf.Document(images).page(int(page or 1) - 1, pdf.check_dpi(dpi)).bgr
+            images = cls(_name(images), (to_picture(drawn),), named=False)
         query = images if isinstance(images, Query) else cls._read(images, time, color)
         check_names(looks, LOOKS)
         changes: dict[str, Any] = {"conf": conf, "rotation": rotation, **looks}
@@ -374,7 +381,11 @@ def query_paths(folder: Path) -> list[Path]:
         path
         for path in sorted(folder.iterdir())
         if not path.name.startswith((".", "__MACOSX"))
-        and (list_images(path) if path.is_dir() else path.suffix == SUFFIX or is_image(path))
+        and (
+            list_images(path)
+            if path.is_dir()
+            else path.suffix == SUFFIX or is_image(path) or pdf.is_pdf(path)
+        )
     ]
     if not found:
         raise JnnError(f"{folder} holds no pictures", "put one example or more in it")

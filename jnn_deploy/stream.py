@@ -13,21 +13,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging import pdf
 from jnn_deploy.imaging.images import Color
 from jnn_deploy.methods.options import Search
 from jnn_deploy.query import Query, listed, names_of
 from jnn_deploy.video.pipeline import Pipeline
 from jnn_deploy.video.scheduler import Scheduler
 from jnn_deploy.video.shots import Ended, Event, Result, Sampling
-from jnn_deploy.video.sources import Reader, Reading, open_sources
+from jnn_deploy.video.sources import PdfFile, Reader, Reading, open_sources
 
 if TYPE_CHECKING:
     from jnn_deploy.detector import Detector
 
 log = logging.getLogger("jnn_deploy")
 MAX_HIDDEN = 60.0  # seconds
+_SYMBOL = 24  # pixels: a symbol is no larger for being on a large sheet
 _OWN_OPTIONS = (
-    "stride start end max_fps track batch audio search_every keep_skipped max_hidden endless"
+    "stride start end max_fps track batch audio search_every keep_skipped max_hidden endless "
+    "recursive dpi"
 ).split()
 
 
@@ -56,7 +59,8 @@ class Stream:
     `VideoWriter` too. `search_every` is the seconds between whole searches; 0 searches every frame.
     `track` adds `tracker_id`, which a still thing keeps while it is covered, for up to `max_hidden`
     seconds. `batch` is the most frames that go to the engine together. `audio` keeps the sound. An
-    `endless` stream waits for `add_source` when it has none. The other options are `Search`'s.
+    `endless` stream waits for `add_source` when it has none. `recursive` takes sub-folders too, and
+    a PDF is drawn at `dpi`. The other options are `Search`'s.
     A source that fails is logged at once, and raised when the others are done.
     """
 
@@ -90,10 +94,21 @@ class Stream:
         keep_skipped: bool = False,
         max_hidden: float = MAX_HIDDEN,
         endless: bool = False,
+        recursive: bool = False,
+        dpi: float = pdf.DPI,
         **options: Any,
     ) -> None:
         options |= {"conf": conf, "iou": iou, "roi": roi, "tile": tile, "exclusive": exclusive}
         search, engine = Search.of({"color": color, **options}, _OWN_OPTIONS), detector.engine
+        self.sampling = Sampling(stride, start, end, max_fps, keep_skipped)
+        self.readers = open_sources(sources, stride, recursive)
+        drawings = any(isinstance(reader, PdfFile) for reader in self.readers)
+        if drawings and not search.min_size and not engine.method.resizes:
+            smallest = min(
+                (max(x.size) for q in listed(queries) for x in q.pictures), default=_SYMBOL
+            )
+            least = min(_SYMBOL, max(smallest, _SYMBOL / 2), search.max_size or _SYMBOL)
+            search = replace(search, min_size=least)
         bound = detector.bind_ids(dict(enumerate(listed(queries))), search)
         if search_every is None:
             on_cpu = [each.method.search_every for each in bound.engines if each.stream is None]
@@ -106,14 +121,17 @@ class Stream:
             each.method.check({"search_every": search_every})
         if batch is not None and batch < 1:
             raise JnnError(f"batch must be 1 or more, not {batch}")
-        self.sampling = Sampling(stride, start, end, max_fps, keep_skipped)
-        self.readers = open_sources(sources, stride)
         moving = [reader.name for reader in self.readers if not reader.still]
         self.scheduler = Scheduler(bound, search_every, track, max_hidden, moving)
         self._detector, self._next_id, self._lock = detector, len(bound.queries), threading.Lock()
         self._stop, self._tally = threading.Event(), _Tally()
         how = Reading(
-            self.sampling, self._stop, audio, color, lambda x: engine.take(x, color, keep=True)
+            self.sampling,
+            self._stop,
+            audio,
+            color,
+            lambda x: engine.take(x, color, keep=True),
+            pdf.check_dpi(dpi),
         )
         follows = self.scheduler.follows and bool(moving or endless)
         cameras = max(sum(reader.live for reader in self.readers), 8 * endless) * follows

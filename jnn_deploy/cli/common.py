@@ -199,7 +199,8 @@ search_options = options(
 )
 QUERY_HELP = (
     "An example picture, a saved query, or a folder with a file or sub-folder for each query. "
-    "photo.jpg#X1,Y1,X2,Y2 cuts one out, and clip.mp4@SECONDS#X1,Y1,X2,Y2 does so from video. "
+    "photo.jpg#X1,Y1,X2,Y2 cuts one out, and clip.mp4@SECONDS#X1,Y1,X2,Y2 does so from video, "
+    "and plan.pdf@PAGE#X1,Y1,X2,Y2 from a PDF. "
     "A repeated NAME adds an example."
 )
 query_setting_options = options(

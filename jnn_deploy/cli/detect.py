@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.stream import Stream
 
-_SAMPLING = "stride start end max_fps track batch search_every keep_skipped max_hidden".split()
+_SAMPLING = "stride start end max_fps track batch search_every keep_skipped max_hidden dpi".split()
 NOTHING_FOUND = 3
 
 
@@ -24,7 +24,9 @@ NOTHING_FOUND = 3
 @common.model_option
 @common.query_option(required=False)
 @common.query_setting_options
-@click.option("--save", type=PATH, help="Draw the boxes into a video, a picture or a folder.")
+@click.option(
+    "--save", type=PATH, help="Draw the boxes into a video, a picture, a PDF or a folder."
+)
 @click.option("--save-all", "keep_skipped", is_flag=True, help="Save skipped frames too.")
 @click.option("--jsonl", type=PATH, help="A line of JSON for each frame; - is stdout.")
 @click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
@@ -46,6 +48,10 @@ NOTHING_FOUND = 3
     metavar="SECONDS",
     help="Follow things between searches. Default: 0.5, and 1 by kind; 0 searches every frame.",
 )
+@click.option(
+    "--dpi", type=click.FloatRange(10, 2400), default=200.0, help="For a PDF. Default: 200."
+)
+@click.option("--recursive", is_flag=True, help="Take sub-folders too.")
 @click.option("--stride", type=POSITIVE, default=1, help="Search every Nth frame.")
 @click.option("--start", type=float, default=0.0, metavar="SECONDS")
 @click.option("--end", type=float, metavar="SECONDS")
@@ -60,9 +66,10 @@ def main(
     queries: tuple[str, ...],
     ray: str | None,
     require: bool,
+    recursive: bool,
     **given: Any,
 ) -> None:
-    """Find each query in images, folders, videos, webcams (0) and RTSP or HTTP streams.
+    """Find each query in images, PDFs, folders, videos, webcams (0) and RTSP or HTTP streams.
 
     In --save and --jsonl, {source} stands for the source's name and %Y %m %d %H %M %S for the time
     in UTC, so that files roll over.
@@ -79,8 +86,8 @@ def main(
     outputs = Outputs(**given, delivery=delivery)
     options["track"] |= outputs.makes_events
     named = [Source(origin, name) for name, origin in map(split_name, sources)]
-    readers = open_sources(named, options["stride"])
-    sought, query_files = read_queries(queries)
+    readers = open_sources(named, options["stride"], recursive)
+    sought, query_files = read_queries(queries, options["dpi"])
     if not (sought := settings.applied(sought)):
         raise JnnError("there is nothing to look for", "give --query PICTURE or --text WORDS")
     if ray and require:

@@ -1,7 +1,7 @@
 """From the outputs that a user names to sinks, with every refusal made before the work starts."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,13 @@ from jnn_deploy.bundle import model_files
 from jnn_deploy.cli.events import Delivery
 from jnn_deploy.errors import JnnError, printable
 from jnn_deploy.imaging.drawing import check_picture_name
+from jnn_deploy.imaging.pdf import is_pdf
 from jnn_deploy.report.summary import Summary, summary_paths
 from jnn_deploy.stream import Stream
 from jnn_deploy.video.paths import Pattern, partial_name
+from jnn_deploy.video.shots import Result
 from jnn_deploy.video.sinks import JsonLines, Pictures, Printed, Sink, Window
-from jnn_deploy.video.sources import Reader, Unreadable
+from jnn_deploy.video.sources import PdfFile, Reader, Unreadable
 
 STDOUT = Path("-")
 
@@ -37,19 +39,13 @@ class Outputs:
     def check(self, readers: Sequence[Reader], inputs: Sequence[Path], model: Path | None) -> None:
         fresh: list[Path] = [*summary_paths(self.summary)] if self.summary else []
         growing: list[Path] = []  # appended to, or given another name if taken
-        for still in (True, False) if self.save else ():
-            if names := [
-                reader.name
-                for reader in readers
-                if reader.still == still and not isinstance(reader, Unreadable)
-            ]:
-                pattern = self._saved(names, still)
-                if len(names) > 1 and not pattern.by_source:
-                    raise JnnError(
-                        f"{self.save} can hold one source",
-                        "give a folder, or put {source} in it",
-                    )
-                (growing if pattern.dated and not still else fresh).extend(map(pattern.path, names))
+        for kind, names in self._by_kind(readers).items():
+            pattern = self._saved(names, kind)
+            if len(names) > 1 and not pattern.by_source:
+                raise JnnError(
+                    f"{self.save} can hold one source", "give a folder, or put {source} in it"
+                )
+            (growing if pattern.dated and kind == "mp4" else fresh).extend(map(pattern.path, names))
         if self.jsonl not in (None, STDOUT):
             pattern = Pattern(self.jsonl or "", (reader.name for reader in readers))
             live = {pattern.path(reader.name) for reader in readers if reader.live}
@@ -64,7 +60,7 @@ class Outputs:
         check_outputs(fresh, [], self.force)
 
     def sinks(self, stream: Stream) -> Iterator[Sink]:
-        stills = [reader.name for reader in stream.readers if reader.still and reader.path]
+        saved = self._by_kind(stream.readers)
         clips = [reader.name for reader in stream.readers if not reader.still]
         events = None
         if self.delivery and self.makes_events:
@@ -76,13 +72,20 @@ class Outputs:
             )
         if self.show:
             yield Window(stream.stop)
-        if self.save and stills:
-            yield Pictures(self._saved(stills, still=True))
+        if "jpg" in saved:
+            yield Pictures(self._saved(saved["jpg"], "jpg"), left_out=saved.get("pdf", ()))
+        if "pdf" in saved:
+            from jnn_deploy.video.marked_pdf import MarkedPdf
+
+            originals = {
+                each.name: each.path for each in stream.readers if each.name in saved["pdf"]
+            }
+            yield MarkedPdf(self._saved(saved["pdf"], "pdf"), originals)
         if self.save and clips:
             from jnn_deploy.video.writer import VideoWriter
 
             yield VideoWriter(
-                self._saved(clips, still=False).text, self.force, clips, events and events.decorate
+                self._saved(clips, "mp4").text, self.force, clips, events and events.decorate
             )
         if self.summary:
             yield Summary(self.summary)
@@ -92,6 +95,17 @@ class Outputs:
             yield JsonLines(self.jsonl or "", append, (reader.name for reader in stream.readers))
         elif self.jsonl or not (clips and (self.save or self.summary or self.show or events)):
             yield Printed(as_json=self.jsonl is not None)
+
+    def photo_sinks(self, readers: Sequence[Reader], draw: Callable[[Result], Any]) -> list[Sink]:
+        """For still sources whose pictures `draw` makes."""
+        names, sinks = [reader.name for reader in readers], list[Sink]()
+        if self.save:
+            sinks.append(Pictures(self._saved(names, "jpg"), draw=draw))
+        if self.jsonl:
+            sinks.append(
+                Printed(True) if self.jsonl == STDOUT else JsonLines(self.jsonl, False, names)
+            )
+        return sinks
 
     def for_cluster(self) -> Path:
         folder = self.jsonl and ("{source}" in str(self.jsonl) or self.jsonl.suffix != ".jsonl")
@@ -118,11 +132,27 @@ class Outputs:
         if delivery.snapshots:
             check_folder(delivery.snapshots)
 
-    def _saved(self, names: Sequence[str], still: bool) -> Pattern:
+    def _by_kind(self, readers: Sequence[Reader]) -> dict[str, list[str]]:
+        """The sources that are saved, by the suffix that they get in a folder."""
+        kinds: dict[str, list[str]] = {}
+        for reader in readers if self.save else ():
+            assert self.save
+            as_pdf = isinstance(reader, PdfFile) and (self._is_folder or is_pdf(self.save))
+            if not isinstance(reader, Unreadable):
+                kinds.setdefault("pdf" if as_pdf else "jpg" if reader.still else "mp4", []).append(
+                    reader.name
+                )
+        return kinds
+
+    @property
+    def _is_folder(self) -> bool:
+        return bool(self.save and (self.save.is_dir() or not self.save.suffix))
+
+    def _saved(self, names: Sequence[str], kind: str) -> Pattern:
         assert self.save
-        if self.save.is_dir() or not self.save.suffix:
-            return Pattern(self.save / ("{source}.jpg" if still else "{source}.mp4"), names)
-        if still:
+        if self._is_folder:
+            return Pattern(self.save / f"{{source}}.{kind}", names)
+        if kind == "jpg":
             check_picture_name(self.save)
         return Pattern(self.save, names)
 

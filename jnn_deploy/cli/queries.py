@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jnn_deploy._support.files import expanded
 from jnn_deploy.cli.common import take
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging import pdf
 from jnn_deploy.imaging.images import list_images
 from jnn_deploy.methods.options import Search
 from jnn_deploy.query import Query, QuerySettings, check_examples, query_paths
@@ -47,7 +48,7 @@ def split_name(text: str) -> tuple[str | None, str]:
     return (None, text) if at is None else (text[:at], text[at + 1 :])
 
 
-def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
+def read_queries(arguments: Sequence[str], dpi: float = pdf.DPI) -> tuple[list[Query], list[Path]]:
     """The queries, and the files that they came from."""
     wanted: list[tuple[str | None, _Place]] = []
     for name, text in map(split_name, arguments):
@@ -63,7 +64,12 @@ def read_queries(arguments: Sequence[str]) -> tuple[list[Query], list[Path]]:
     check_examples(len(files) or 1)
     queries: dict[str, Query] = {}
     for name, (path, seconds, corners) in wanted:
-        query = Query.of(path, name, box=corners, time=seconds)  # type: ignore[arg-type]
+        where: dict[str, Any] = {"time": seconds}
+        if pdf.is_pdf(path):
+            if seconds is not None and (seconds < 1 or seconds % 1):
+                raise JnnError(f"{path} has no page {seconds:g}", "count pages from 1")
+            where = {"page": seconds, "dpi": dpi}
+        query = Query.of(path, name, box=corners, **where)  # type: ignore[arg-type]
         if query.name in queries and name is None:
             raise JnnError(
                 f"two queries are named {query.name}",
@@ -87,7 +93,7 @@ def take_search(given: dict[str, Any]) -> tuple[dict[str, Any], QuerySettings, l
     arguments = given.pop("unlike")
     if nameless := [text for text in arguments if split_name(text)[0] is None]:
         raise JnnError(f"--unlike {nameless[0]} names no query", "write it as NAME=PATH")
-    unlike, files = read_queries(arguments)
+    unlike, files = read_queries(arguments, given.get("dpi") or pdf.DPI)
     looks = {name: x for name, x in take(given, ("turns", "mirror", "colour")).items() if x}
     texts = tuple(_described(text) for text in given.pop("text"))
     by_name = thresholds, {query.name: query for query in unlike}, dict(given.pop("match"))

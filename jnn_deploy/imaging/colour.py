@@ -10,6 +10,12 @@ from PIL import Image, ImageFilter
 log = logging.getLogger("jnn_deploy")
 LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}  # of red and blue
 PQ, HLG = 16, 18  # transfer curves, as ITU-T H.273 numbers them
+_YCGCO, _CONSTANT_LUMINANCE, _ICTCP = 8, 10, 14  # matrices, likewise
+_TO_CONES = [[1688, 2146, 262], [683, 2951, 462], [99, 309, 3688]]  # ITU-R BT.2100, in 4096ths
+_CONES_TO_ICTCP = (
+    [[2048, 2048, 0], [6610, -13613, 7003], [17933, -17390, -543]],
+    [[2048, 2048, 0], [3625, -7465, 3840], [9500, -9212, -288]],  # for HLG
+)
 _WHITE = 203.0  # nits: the white of graphics in HDR (ITU-R BT.2408)
 _KNEE = 0.8
 _BT2020_TO_709 = [
@@ -27,6 +33,49 @@ def yuv_terms(matrix: str, full_range: bool) -> tuple[float, ...]:
     return black, luma, red_v, -blue_u * blue / green, -red_v * red / green, blue_u
 
 
+def unusual_to_rgb(
+    planes: NDArray[np.uint8], matrix: int, full_range: bool, curve: int
+) -> NDArray[np.uint8] | None:
+    """From [3, H, W] under one of H.273's matrices that FFmpeg lacks. The curve stays as it is."""
+    black, luma, chroma = (0, 255, 255) if full_range else (16, 219, 224)
+    y, u, v = (planes[0] - np.float32(black)) / luma, *((planes[1:] - np.float32(128)) / chroma)
+    if matrix == _YCGCO:
+        u, v = u * (chroma / luma), v * (chroma / luma)
+        rgb = np.dstack([y - u + v, y + u, y - u - v])
+    elif matrix == _CONSTANT_LUMINANCE:
+        red, blue = y + v * np.where(v > 0, 0.9936, 1.7184), y + u * np.where(u > 0, 1.5816, 1.9404)
+        light = [_linear(x, curve) for x in (y, red, blue)]
+        green = _signal((light[0] - 0.2627 * light[1] - 0.0593 * light[2]) / 0.678, curve)
+        rgb = np.dstack([red, green, blue])
+    elif matrix == _ICTCP:
+        cones = (
+            np.dstack([y, u, v]) @ np.linalg.inv(np.array(_CONES_TO_ICTCP[curve == HLG]) / 4096).T
+        )
+        rgb = _signal(_linear(cones, curve) @ np.linalg.inv(np.array(_TO_CONES) / 4096).T, curve)
+    else:
+        return None
+    return np.rint(255 * rgb.clip(0, 1)).astype(np.uint8)
+
+
+def _linear(signal: NDArray[np.floating], curve: int) -> NDArray[np.floating]:
+    """Light from 0 to 1."""
+    signal = signal.clip(0, 1)
+    if curve == PQ:
+        power = signal ** (1 / 78.84375)
+        return (np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)) ** (
+            1 / 0.1593017578125
+        )
+    if curve == HLG:
+        bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        return np.where(signal <= 0.5, signal**2 / 3, bright)
+    return np.where(signal < 0.081, signal / 4.5, ((signal + 0.099) / 1.099) ** (1 / 0.45))
+
+
+def _signal(light: NDArray[np.floating], curve: int) -> NDArray[np.floating]:
+    levels = np.linspace(0, 1, 1024)
+    return np.interp(light, _linear(levels, curve), levels)
+
+
 def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:
     """From BT.2020 under that curve to ordinary colours. Highlights are rolled off."""
     return np.asarray(Image.fromarray(rgb).filter(_hdr_table(curve)))
@@ -36,13 +85,9 @@ def tone_mapped(rgb: NDArray[np.uint8], curve: int) -> NDArray[np.uint8]:
 def _hdr_table(curve: int) -> ImageFilter.Color3DLUT:
     levels = np.linspace(0, 1, 65)
     signal = np.stack(np.meshgrid(levels, levels, levels, indexing="ij")[::-1], -1)
-    if curve == PQ:
-        power = signal ** (1 / 78.84375)
-        ratio = np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)
-        nits = 10_000 * ratio ** (1 / 0.1593017578125)
-    else:
-        bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
-        scene = np.where(signal <= 0.5, signal**2 / 3, bright)
+    scene = _linear(signal, curve)
+    nits = 10_000 * scene
+    if curve == HLG:
         nits = 1000 * scene * (scene @ [0.2627, 0.678, 0.0593])[..., None] ** 0.2
     light = np.maximum(nits / _WHITE @ np.transpose(_BT2020_TO_709), 0)
     peak = np.maximum(light.max(-1, keepdims=True), _KNEE)

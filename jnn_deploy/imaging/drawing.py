@@ -29,6 +29,13 @@ def colour_of(number: int) -> Colour:
     return int(255 * r), int(255 * g), int(255 * b)
 
 
+def ink_of(number: int) -> Colour:
+    """As `colour_of`, but dark enough to show on paper."""
+    red, green, blue = colour_of(number)
+    shade = min(1.0, 140 / (0.3 * red + 0.59 * green + 0.11 * blue))
+    return int(red * shade), int(green * shade), int(blue * shade)
+
+
 def line_width(picture: Image.Image) -> int:
     return max(2, round(max(picture.size) / 640))
 

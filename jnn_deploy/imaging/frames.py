@@ -1,5 +1,6 @@
 """Frames that are not host arrays: a decoder's, converted on first use, and those on a GPU."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -11,6 +12,7 @@ from jnn_deploy.imaging import colour
 from jnn_deploy.imaging.images import Color, Pixels, check_size, to_pixels
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
+UNUSUAL_MATRICES = (8, 10, 11, 12, 13, 14, 16, 17)  # by H.273's numbers: FFmpeg cannot convert them
 LEGACY_STREAM = 1
 DEEP = ("gray16le", "gray16be")  # formats whose data may not fill them
 
@@ -25,7 +27,7 @@ class Frame:
         self._picture, self._converter = picture, converter
         self._bgr: Pixels | None = None
         self.scaled: dict[Any, Pixels] = {}  # network inputs made ahead of time, by their crop
-        self._turns = round(picture.rotation / 90) % 4
+        self._turns, self._mirrored = _orientation(picture)
         self._width = max(1, round(picture.width * aspect))
         sides = (picture.height, self._width)
         self.shape = (*(sides[::-1] if self._turns % 2 else sides), 3)
@@ -36,19 +38,24 @@ class Frame:
         """The decoder's own frame, if a plain conversion shows that rightly."""
         picture = self._picture
         special = picture.color_trc in (colour.PQ, colour.HLG) or picture.format.name in DEEP
+        special |= self._mirrored or picture.colorspace in UNUSUAL_MATRICES
         return None if self._turns or special or self._width != picture.width else picture
 
     @property
     def bgr(self) -> Pixels:
-        return self.convert() if self._bgr is None else self._bgr
+        self.convert()
+        assert self._bgr is not None
+        return self._bgr
 
     def grey(self) -> Pixels:
         return self._plane(0) if self._is_plain_yuv() else self.bgr[..., 1]
 
-    def convert(self) -> Pixels:
-        converted = self._converter(self._picture, self._width)
-        self._bgr = np.ascontiguousarray(np.rot90(converted, self._turns))
-        return self._bgr
+    def convert(self) -> None:
+        if self._bgr is None:
+            converted = self._converter(self._picture, self._width)[
+                :, :: -1 if self._mirrored else 1
+            ]
+            self._bgr = np.ascontiguousarray(np.rot90(converted, self._turns))
 
     def _is_plain_yuv(self) -> bool:
         picture = self.decoded
@@ -58,6 +65,17 @@ class Frame:
         plane = self._picture.planes[number]
         rows = np.frombuffer(plane, np.uint8, plane.height * plane.line_size)
         return rows.reshape(plane.height, -1)[:, : plane.width]
+
+
+def _orientation(picture: Any) -> tuple[int, bool]:
+    """Quarter turns counter-clockwise, after a mirroring from left to right if there is one."""
+    matrix = picture.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 0, False
+    a, b, _, c, d = np.frombuffer(matrix, np.int32, 5).tolist()
+    mirrored = a * d < b * c
+    a, b = (-a, -b) if mirrored else (a, b)
+    return round(-math.atan2(b, a) / (math.pi / 2)) % 4, mirrored
 
 
 def reformat(converter: Any, picture: Any, **settings: Any) -> Any:

@@ -166,7 +166,7 @@ class Method:
         """For a method that honours `refine`."""
         raise NotImplementedError
 
-    def within(self, search: Search, size: tuple[int, int], part: Any) -> Search | None:
+    def within(self, bound: Any, search: Search, size: tuple[int, int], part: Any) -> Search | None:
         """A cheaper search that finds the same in that rectangle of the frame, if there is one."""
         return None
 

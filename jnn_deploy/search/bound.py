@@ -100,7 +100,9 @@ class BoundSearch:
             self._advise((frame.shape[1], frame.shape[0]))
         parts, size = self._parts, (ready[0].shape[1], ready[0].shape[0])
         if within:
-            narrowed = (part.engine.method.within(part.search, size, within) for part in parts)
+            narrowed = (
+                part.engine.method.within(part.bound, part.search, size, within) for part in parts
+            )
             parts = [p._replace(search=s or p.search) for p, s in zip(parts, narrowed, strict=True)]
         conf = self.conf | dict.fromkeys(self._fused, fusion.LEAST)
         handles = [p.engine.submit(ready, p.bound, self._job(p, conf), stream) for p in parts]
@@ -138,7 +140,9 @@ class BoundSearch:
         least = np.array([conf[number] for number in part.ids.tolist()], np.float32)
         least = np.minimum(least, _REFINED_FROM) if part.search.refine else least
         iou = part.engine.manifest.iou if part.search.iou is None else part.search.iou
-        return Job(part.search, least, iou)
+        # It is `refine` that tells look-alikes apart, so the engine must leave it each of them.
+        search = replace(part.search, exclusive=False) if part.search.refine else part.search
+        return Job(search, least, iou)
 
     def _named(self, part: _Part, rows: Rows, frame: Any, conf: Mapping[int, float]) -> Rows:
         """An engine's rows, refined if that was asked for, with class ids."""

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,13 +17,14 @@ from av.video.reformatter import VideoReformatter
 from jnn_deploy._support.files import PathLike, existing_file, is_pipe
 from jnn_deploy.errors import JnnError, redacted
 from jnn_deploy.imaging import colour
-from jnn_deploy.imaging.frames import DEEP, Frame, reformat
+from jnn_deploy.imaging.frames import DEEP, UNUSUAL_MATRICES, Frame, reformat
 from jnn_deploy.imaging.images import Pixels, to_picture
 from jnn_deploy.video.shots import Ended, Item, Sampler, Sampling, Shot, Sound
 
 log = logging.getLogger("jnn_deploy")
 PATIENCE = 10.0  # seconds, for a network that should be delivering
 UNTIMED = ("h264", "hevc", "jpeg_pipe", "mjpeg", "mpjpeg")  # FFmpeg makes up their times
+_BT709, _FULL_RANGE = 1, 2
 _TEXT_FORMATS = ("tty", "bin", "xbin", "idf")  # FFmpeg plays text files as video
 
 
@@ -81,10 +83,28 @@ class Decoder:
                 self._bits = self._bits or colour.used_bits(values, self._name)
                 grey = (values >> (self._bits - 8)).clip(0, 255).astype(np.uint8)
                 return np.dstack([grey] * 3)
-            bgr = reformat(self._converter, picture, format="bgr24", width=width).to_ndarray()
+            if picture.colorspace in UNUSUAL_MATRICES:
+                bgr = self._by_own_matrix(picture, width)
+            else:
+                bgr = reformat(self._converter, picture, format="bgr24", width=width).to_ndarray()
         if picture.color_trc in (colour.PQ, colour.HLG):
             return colour.tone_mapped(bgr[..., ::-1], picture.color_trc)[..., ::-1]
         return bgr
+
+    def _by_own_matrix(self, picture: Any, width: int) -> Pixels:
+        matrix, picture.colorspace = picture.colorspace, _BT709  # or it would not even be resized
+        try:
+            planes = self._converter.reformat(picture, format="yuv444p", width=width).to_ndarray()
+        finally:
+            picture.colorspace = matrix
+        full = picture.color_range == _FULL_RANGE
+        rgb = colour.unusual_to_rgb(planes, matrix, full, picture.color_trc)
+        if rgb is None:
+            raise JnnError(
+                f"{self._name} has the colour matrix {matrix}, which is not known",
+                "convert it to BT.709",
+            )
+        return rgb[..., ::-1]
 
 
 class Clock:
@@ -96,8 +116,7 @@ class Clock:
     def time(self, stamp: float | None, duration: float, longest_gap: float = math.inf) -> float:
         """A step back, or a gap over `longest_gap`, is a break in the numbering and not in time."""
         if stamp is not None and (
-            self.origin is None
-            or not self._last - 1 <= stamp - self.origin <= self.next + longest_gap
+            self.origin is None or not self._last < stamp - self.origin <= self.next + longest_gap
         ):
             self.origin = stamp - self.next
         time = self.next if stamp is None or self.origin is None else stamp - self.origin
@@ -146,9 +165,16 @@ def read_file(
             sound = decoder.take_sound(clock.origin or 0)
             return Shot(name, index, time, decoder.frame(picture), duration, sound=sound)
 
-        for picture in decoder.pictures(_packets(container, decoder)):
+        packets, due = _packets(container, decoder), deque[float]()
+        if container.format.name == "avi":
+            packets = _noting_times(packets, decoder.video, due)
+
+        def stamp(picture: Any) -> float | None:
+            return due.popleft() if due else picture.time
+
+        for picture in decoder.pictures(packets):
             duration = decoder.duration(picture)
-            time = clock.time(picture.time, duration, longest_gap)
+            time = clock.time(stamp(picture), duration, longest_gap)
             if early := sampler.is_past(time) or bool(stop and stop.is_set()):
                 break
             if item := sampler.item(time, partial(shot, picture, index, time, duration)):
@@ -210,6 +236,14 @@ def _packets(container: Any, decoder: Decoder) -> Iterator[Any]:
         flush.stream, flush.time_base = decoder.video, decoder.video.time_base
         yield flush
     decoder.damaged += len(torn)
+
+
+def _noting_times(packets: Iterator[Any], video: Any, due: deque[float]) -> Iterator[Any]:
+    """AVI has a time for each place in the file, and none for each picture, which may be reordered."""
+    for packet in packets:
+        if packet.stream is video and packet.size and packet.dts is not None:
+            due.append(float(packet.dts * packet.time_base))
+        yield packet
 
 
 def _length(video: Any) -> float:

@@ -77,6 +77,8 @@ class LiveReader:
             return av.open(self._address, format=kind, options={"framerate": "30"})
         options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "100000", "fpsprobesize": "0"}
         timeout = patience, _GLANCE
+        if not self._address.startswith(("http", "rtsp")):
+            timeout = max(patience, self._stall), self._stall  # as below
         if self._address.startswith("http"):  # a read that is cut off cannot be taken up again
             timeout = (
                 max(PATIENCE, self._stall),

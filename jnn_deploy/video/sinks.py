@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -168,18 +168,23 @@ class Printed(Sink):
 class Pictures(Sink):
     """Each still picture with its boxes."""
 
-    def __init__(self, pattern: Pattern) -> None:
-        self._pattern = pattern
+    def __init__(
+        self,
+        pattern: Pattern,
+        left_out: Iterable[str] = (),
+        draw: Callable[[Result], Image.Image] = drawn,
+    ) -> None:
+        self._pattern, self._left_out, self._draw = pattern, set(left_out), draw
 
     def write(self, result: Result) -> None:
-        if not result.shot.duration:
+        if not result.shot.duration and result.source not in self._left_out:
             path = self._pattern.path(result.source)
             path = (
                 unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
                 if result.index
                 else path
             )
-            drawing.save_picture(drawn(result), path)
+            drawing.save_picture(self._draw(result), path)
 
 
 class Window(Sink):

@@ -19,6 +19,7 @@ from PIL import Image
 
 from jnn_deploy._support.files import existing_file, expanded, is_pipe
 from jnn_deploy.errors import JnnError, redacted, require
+from jnn_deploy.imaging import pdf
 from jnn_deploy.imaging.frames import AnyFrame, is_on_gpu, to_frame
 from jnn_deploy.imaging.images import Color, is_image, read_pages
 from jnn_deploy.video.shots import Ended, Item, Sampler, Sampling, Shot
@@ -49,6 +50,7 @@ class Reading(NamedTuple):
     audio: bool = False
     color: Color = "bgr"
     take: Callable[[object], AnyFrame] | None = None  # copies a caller's frame for the engine
+    dpi: float = pdf.DPI
 
 
 @dataclass
@@ -67,6 +69,16 @@ class PictureFile(Reader):
     def read(self, how: Reading) -> Iterator[Item]:
         for index, (page, seconds) in enumerate(read_pages(self.path or "")):
             yield Shot(self.name, index, seconds, to_frame(page, how.color, None))
+        yield Ended(self.name)
+
+
+@dataclass
+class PdfFile(Reader):
+    def read(self, how: Reading) -> Iterator[Item]:
+        document = pdf.Document(self.path or "")
+        for index in document:
+            if not how.stop.is_set():
+                yield Shot(self.name, index, 0.0, document.page(index, how.dpi))
         yield Ended(self.name)
 
 
@@ -156,7 +168,7 @@ class Capture(Frames):
             yield got[1], self.capture.get(_POSITION_MS) / 1000
 
 
-def open_sources(given: Any, stride: int = 1) -> list[Reader]:
+def open_sources(given: Any, stride: int = 1, recursive: bool = False) -> list[Reader]:
     """From one source, a list of them, or a dict by name. A folder gives a reader for each file."""
     if isinstance(given, Mapping):
         sources = [replace(_wrapped(each), name=str(name)) for name, each in given.items()]
@@ -167,7 +179,7 @@ def open_sources(given: Any, stride: int = 1) -> list[Reader]:
     readers: list[Reader] = []
     for number, source in enumerate(sources):
         try:
-            readers += _readers(source, number, stride)
+            readers += _readers(source, number, stride, recursive)
         except JnnError as error:
             if len(sources) == 1 or not isinstance(source.origin, (str, os.PathLike)):
                 raise
@@ -188,7 +200,7 @@ def _is_frame(given: Any) -> bool:
     return isinstance(given, Image.Image) or is_on_gpu(given) or getattr(given, "ndim", 0) in (2, 3)
 
 
-def _readers(source: Source, number: int, stride: int) -> list[Reader]:
+def _readers(source: Source, number: int, stride: int, recursive: bool = False) -> list[Reader]:
     origin, name = source.origin, source.name
     if isinstance(origin, Reader):
         return [origin]
@@ -217,7 +229,7 @@ def _readers(source: Source, number: int, stride: int) -> list[Reader]:
         piped = "/dev/stdin" if origin == "-" and not os.path.exists("-") else os.fspath(origin)
         if is_pipe(piped):
             return [Address(name or os.fspath(origin), address=piped)]
-        return _files(Path(origin), name, stride)
+        return _files(Path(origin), name, stride, recursive)
     if hasattr(origin, "grab"):
         if not origin.isOpened():
             raise JnnError("the cv2.VideoCapture is not open", "check what it was given")
@@ -243,24 +255,47 @@ def _encoded(address: str) -> str:
     return f"{scheme}://{':'.join(parts)}@{place}"
 
 
-def _files(path: Path, name: str | None, stride: int) -> list[Reader]:
+def _files(path: Path, name: str | None, stride: int, recursive: bool) -> list[Reader]:
     matches = expanded(path)
     if not matches and not path.is_dir():
-        still = is_image(existing_file(path, "a video, an image or a folder"))
-        return [(PictureFile if still else VideoFile)(name or str(path), path=path, still=still)]
-    entries = [p for p in matches or sorted(path.iterdir()) if not p.name.startswith(".")]
-    files = [entry for entry in entries if entry.is_file()]
-    stills = [file for file in files if is_image(file)]
-    clips = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
-    if not stills and not clips:
-        raise JnnError(f"{path} holds no pictures or videos", "give the folder that they are in")
-    others = set(entries).difference(stills, clips)
-    if skipped := sorted(p.name for p in others if p.suffix.lower() not in _SIDECARS):
-        listed = ", ".join(skipped[:10]) + f" and {len(skipped) - 10} more" * (len(skipped) > 10)
-        log.warning("Skipped in %s, being no known picture or video: %s", path, listed)
-    inside = {file: file.as_posix() if matches else file.name for file in files}
-    named = {file: f"{name}/{inside[file]}" if name else str(file) for file in files}
-    return [
-        *(PictureFile(named[file], path=file, still=True) for file in stills[::stride]),
-        *(VideoFile(named[file], path=file) for file in clips),
+        return [_file(existing_file(path, "a video, an image or a folder"), name or str(path))]
+    every = matches or sorted(path.glob("**/*" if recursive else "*"))
+    inside = {each: each if matches else each.relative_to(path) for each in every}
+    entries = [
+        p
+        for p in every
+        if not any(x.startswith(".") for x in inside[p].parts[-1 if matches else 0 :])
     ]
+    files = [entry for entry in entries if entry.is_file()]
+    stills = [file for file in files if is_image(file) or pdf.is_pdf(file)]
+    clips = [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]
+    folders = [] if recursive or matches else [entry for entry in entries if entry.is_dir()]
+    if not stills and not clips:
+        fix = (
+            "add --recursive for its sub-folders" if folders else "give the folder that they are in"
+        )
+        raise JnnError(f"{path} holds no pictures or videos", fix)
+    if folders:
+        log.warning(
+            "Skipped in %s, being sub-folders: %s. --recursive takes them too.",
+            path,
+            _listed(folders),
+        )
+    others = set(files).difference(stills, clips)
+    if skipped := sorted(p for p in others if p.suffix.lower() not in _SIDECARS):
+        log.warning("Skipped in %s, being no known picture or video: %s", path, _listed(skipped))
+    return [
+        _file(file, f"{name}/{inside[file].as_posix()}" if name else str(file))
+        for file in (*stills[::stride], *clips)
+    ]
+
+
+def _file(path: Path, name: str) -> Reader:
+    kind = PdfFile if pdf.is_pdf(path) else PictureFile if is_image(path) else VideoFile
+    return kind(name, path=path, still=kind is not VideoFile)
+
+
+def _listed(paths: list[Path]) -> str:
+    return ", ".join(p.name for p in paths[:10]) + f" and {len(paths) - 10} more" * (
+        len(paths) > 10
+    )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -60,6 +61,11 @@ class Bank:
     traits: Floats
     templates: list[list[Templates]]  # for each of the scout's heads
     caches: Sequence[Cache]
+
+    @cached_property
+    def smallest(self) -> int:
+        """The longer side of its smallest example."""
+        return min(cache["size"] for cache in self.caches if len(cache["angles"]))
 
     def example_of(self, rows: Rows) -> NDArray[np.intp]:
         """For rows that a search gave."""

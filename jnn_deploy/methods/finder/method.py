@@ -118,7 +118,7 @@ class Finder(Method):
         self, bound: Bank, names: Sequence[str], search: Search, size: tuple[int, int]
     ) -> list[str]:
         alike = [] if search.exclusive else advice.look_alikes(bound, names)
-        least = sheets.least_size(self.spec, size, search)
+        least = sheets.least_size(self.spec, size, search, bound.smallest)
         return alike + ([] if search.min_size else advice.too_small(bound, names, least))
 
     def search(self, ops: Ops, bound: Bank, job: Job) -> list[Table]:
@@ -136,10 +136,12 @@ class Finder(Method):
         return [Stages(ops, self.spec, bound, job).look_at(job.expected)]
 
     def refined(self, bound: Bank, rows: Rows, frame: AnyFrame, search: Search) -> Rows:
-        return refining.refined(rows, cast(HostFrame, frame), bound, search)
+        iou = self.manifest.iou if search.iou is None else search.iou
+        return refining.refined(rows, cast(HostFrame, frame), bound, search, iou)
 
-    def within(self, search: Search, size: tuple[int, int], part: Rect) -> Search:
-        return replace(search, roi=part, min_size=sheets.least_size(self.spec, size, search))
+    def within(self, bound: Bank, search: Search, size: tuple[int, int], part: Rect) -> Search:
+        least = sheets.least_size(self.spec, size, search, bound.smallest)
+        return replace(search, roi=part, min_size=least)
 
     def describe(self, engine: "Engine", pixels: Pixels) -> Floats:
         return engine.run("frame", {"frames": pixels[None]})["cells0"][0].transpose(1, 2, 0)

@@ -1,99 +1,102 @@
 """`refine`: each find is aligned to the frame's pixels, and scored by how well they then agree."""
 
 import numpy as np
-from PIL import Image, ImageFilter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.frames import HostFrame
 from jnn_deploy.imaging.octaves import Octaves
-from jnn_deploy.imaging.rows import CEILING, Rows
+from jnn_deploy.imaging.rows import CEILING, Floats, Rows
+from jnn_deploy.imaging.suppression import Rule, suppressed
 from jnn_deploy.imaging.views import region_of
+from jnn_deploy.methods.finder.aligning import Pattern
 from jnn_deploy.methods.finder.bank import Bank
 from jnn_deploy.methods.options import Search
 
-_LARGEST = 96  # the side at which a large thing is aligned
-_BLURS = (0.05, 0.02, 0.0)  # as shares of that side: far misses are pulled in first
-_STEPS = 5
-_ALIGNED = 0.6  # under this correlation, the verifier's pose is the better guess
-_SAME = 0.9  # a correlation above this raises the score, and one below lowers it
-_SLACK = 12  # beside an exact copy, as on a screen, a find may differ only this many times as much
+_ALIGNED = 0.5  # under this correlation, the verifier's pose is the better guess
+_SAME, _FLAW = 0.62, 0.03  # a correlation and a flaw at which the evidence is even
+_LEAST_FLAW, _SLACK = 0.002, 8  # beside a flawless copy, a find may have only so many times that
+_OUTSIDE = 0.15  # of each side: where a wire that crosses the thing still shows
+_RIM = 0.22  # of the shorter side: where a loose example shows its neighbours
+_SPOT = 0.2  # of the shorter side: the size of a flaw
+_PRIOR = 0.25  # the verifier's share of the logit
 
 
-def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search) -> Rows:
+def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float) -> Rows:
     height, width = frame.shape[:2]
-    octaves = Octaves(frame, search.color, (0, 0, width, height))
-    examples = bank.example_of(rows)
-    found, mismatch = rows[:, row.POSE].copy(), np.empty(len(rows), np.float32)
+    octaves, examples = Octaves(frame, search.color, (0, 0, width, height)), bank.example_of(rows)
+    found, measures = rows[:, row.POSE], np.empty((len(rows), 2), np.float32)
     for n, example in enumerate(examples):
-        picture = bank.caches[example]["picture"]
-        pose, correlation = align(picture, bank.traits[example, :2] ** 2, octaves, found[n])
-        if correlation > _ALIGNED and poses.overlap(pose, found[n]) > 0.4:
+        shape = np.square(bank.traits[example, :2])
+        pattern = Pattern(bank.caches[example]["picture"], shape, float(found[n, 2:4].max()))
+        pose = pattern.aligned(octaves, found[n])
+        measures[n] = compared(pattern, octaves, pose)
+        if measures[n, 0] > _ALIGNED and poses.overlap(pose, found[n]) > 0.3:
             found[n] = pose
-        mismatch[n] = 1.002 - correlation
-    allowed = np.full(len(bank.traits), 1.002 - _SAME, np.float32)
-    np.minimum.at(allowed, examples, _SLACK * mismatch)
-    evidence = np.log(allowed[examples] / mismatch)
-    logits = CEILING * np.tanh((0.5 * rows[:, row.LOGIT] + 2 * evidence) / CEILING)
-    found[:, 4] = poses.wrapped(found[:, 4])
+    logits = _PRIOR * rows[:, row.LOGIT] + _evidence(*measures.T, rows[:, row.QUERY])
+    logits = CEILING * np.tanh(logits / CEILING)
     region = region_of(search.roi, width, height)
-    boxes = poses.upright_boxes(found).clip(region[:2] * 2, region[2:] * 2)
-    rows[:, row.BOX], rows[:, row.POSE], rows[:, row.SKEW] = boxes, found, 0
-    rows[:, row.LOGIT], rows[:, row.SCORE] = logits, row.sigmoid(logits)
-    return row.best_first(rows)
+    found[:, 4] = poses.wrapped(found[:, 4])
+    rows[:, row.BOX] = poses.upright_boxes(found).clip(region[:2] * 2, region[2:] * 2)
+    rows[:, row.LOGIT], rows[:, row.SCORE], rows[:, row.SKEW] = logits, row.sigmoid(logits), 0
+    return suppressed(rows, Rule.ANY_GROUP if search.exclusive else Rule.SAME_GROUP, iou)
 
 
-def align(
-    picture: Image.Image, shape: np.ndarray, octaves: Octaves, pose: poses.Poses
-) -> tuple[poses.Poses, float]:
-    """Gauss-Newton on the pose, free of gain and offset. Also gives the final correlation."""
-    side = min(_LARGEST, max(picture.size), 1.1 * float(pose[2:4].max()))
-    side = max(picture.size) if side > 0.85 * max(picture.size) else side
-    width, height = np.maximum(np.round(shape * side), 4).astype(int).tolist()
-    small = picture.convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
-    mask = picture.getchannel("A").resize((width, height), Image.Resampling.BILINEAR)
-    # A transparent example counts up to just past its outline, which is all that one ink shows.
-    weights = np.asarray(mask.filter(ImageFilter.MaxFilter(3)), np.float32)[..., None] / 255
-    cover = np.asarray(mask, np.float32)[..., None] / 255
-    x, y = np.meshgrid(
-        (np.arange(width) + 0.5) / width - 0.5, (np.arange(height) + 0.5) / height - 0.5
+def compared(pattern: Pattern, octaves: Octaves, pose: poses.Poses) -> tuple[float, float]:
+    """The correlation, and the worst flaw: ink in one picture that the other lacks nearby.
+
+    So a line may be bolder or a pixel off. A straight line that runs on outside is no flaw.
+    """
+    size = np.array(pattern.size)
+    x, y = margin = np.ceil(_OUTSIDE * size.min()).astype(int).repeat(2) + 1
+    wide = pose * np.array([1, 1, *(1 + 2 * margin / size), 1], np.float32)
+    around = octaves.crop(wide, tuple(size + 2 * margin)).astype(np.float32)
+    seen, weights = around[y:-y, x:-x], pattern.weights[..., 0] * _core(size)
+    wanted = pattern.fitted(seen)
+    mean = np.average(seen.reshape(-1, 3), 0, weights.ravel() + 1e-9)
+    variation = (weights * np.square(seen - mean).sum(2)).sum() + 3 * weights.sum() + 1e-6
+    correlation = np.sqrt(
+        max(0.0, 1 - (weights * np.square(seen - wanted).sum(2)).sum() / variation)
     )
-    x, y, pose = x[..., None], y[..., None], pose.copy()
-    pose[2:4] = shape * np.sqrt(poses.area(pose) / shape.prod())
-    correlation = 0.0
-    for blur in _BLURS:
-        soften = ImageFilter.GaussianBlur(blur * side)
-        wanted = np.asarray(small.filter(soften), np.float32)
-        ground = 1 - np.asarray(mask.filter(soften), np.float32)[..., None] / 255
-        channels = np.eye(3)[:, None, None]
-        looks = [wanted, *(channels * (1 + 0 * cover)), *(channels * ground)]
-        for _ in range(_STEPS):
-            crop = Image.fromarray(octaves.crop(pose, (width, height)))
-            seen = np.asarray(crop.filter(soften), np.float32)
-            down, across = np.gradient(seen, 1 / height, 1 / width, axis=(0, 1))
-            ratio = pose[3] / pose[2]
-            motions = [across, down, across * x, down * y, across * y * ratio - down * x / ratio]
-            if blur == _BLURS[0]:  # a blurred picture says little of the two stretches apart
-                motions[2] = motions[3] = motions[2] + motions[3]
-            table = (np.stack([*motions, *looks]) * weights).reshape(12, -1)
-            solution = _solve(table, -(seen * weights).ravel())
-            step = solution[:5].clip(-0.15, 0.15)
-            step[2:4] *= 2 if blur == _BLURS[0] else 1
-            pose = poses.moved(pose, step)
-            if np.abs(step).max() * side < 0.03:
-                break
-        correlation = _correlation(table[5:], (seen * weights).ravel())
-    return pose, correlation
+
+    extra, missing = _beyond(seen, wanted), _beyond(wanted, seen)
+    ground = np.median(around.reshape(-1, 3), 0)
+    contrast = np.percentile(np.abs(wanted - ground).max(2), 99) + 8
+    inked = np.abs(around - ground).max(2) > 0.25 * contrast
+    wires = _crossing(inked, x)[y:-y, None] | _crossing(inked.T, y)[x:-x]
+    flaws = np.square(np.maximum(extra * ~wires, missing) / contrast) * weights
+    spot = int(np.clip(round(_SPOT * size.min()), 4, size.min()))
+    sums = sliding_window_view(sliding_window_view(flaws, spot, 0).sum(2), spot, 1).sum(2)
+    return float(correlation), float(sums.max() / spot**2)
 
 
-def _solve(table: np.ndarray, target: np.ndarray) -> np.ndarray:
-    normal = table @ table.T
-    return np.linalg.solve(normal + np.diag(1e-6 * np.diag(normal) + 1e-3), table @ target)
+def _evidence(correlation: Floats, flaw: Floats, queries: Floats) -> Floats:
+    flaw, allowed = flaw + _LEAST_FLAW, np.full(len(flaw), _FLAW, np.float32)
+    for query in np.unique(queries):
+        own = queries == query
+        allowed[own] = min(_FLAW, _SLACK * flaw[own & (correlation > _SAME)].min(initial=1))
+    return np.minimum(2.5 * np.log(allowed / flaw), 20 * (correlation - _SAME)) + 2 * (
+        correlation - 0.8
+    )
 
 
-def _correlation(looks: np.ndarray, seen: np.ndarray) -> float:
-    """The root of the share of the crop's variation that the example explains."""
-    fit = _solve(looks, seen)
-    unexplained = np.square(seen - fit @ looks).sum()
-    variation = np.square(seen - _solve(looks[1:4], seen) @ looks[1:4]).sum()
-    return float(np.sqrt(max(0.0, 1 - unexplained / (variation + 1e-3)))) * bool(variation > 1)
+def _core(size: np.ndarray) -> Floats:
+    x, y = (np.minimum(np.arange(n), np.arange(n)[::-1]) + 1 for n in size)
+    return np.square((np.minimum(x, y[:, None]) / (_RIM * size.min())).clip(0, 1), dtype=np.float32)
+
+
+def _beyond(picture: Floats, other: Floats) -> Floats:
+    """How far each pixel is outside the range of the other's pixels around it."""
+    padded = np.pad(other, ((1, 1), (1, 1), (0, 0)), "edge")
+    limits = []
+    for extreme in (np.minimum, np.maximum):
+        down = extreme(extreme(padded[:-2], padded[1:-1]), padded[2:])
+        limits.append(extreme(extreme(down[:, :-2], down[:, 1:-1]), down[:, 2:]))
+    return np.maximum(limits[0] - picture, picture - limits[1]).clip(0).max(2)
+
+
+def _crossing(inked: np.ndarray, margin: int) -> np.ndarray:
+    """The rows that a line runs along from one end to the other, and those beside them."""
+    along = (inked.mean(1) > 0.9) & inked[:, :margin].all(1) & inked[:, -margin:].all(1)
+    return np.convolve(along, np.ones(3), "same") > 0

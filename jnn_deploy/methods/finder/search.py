@@ -56,7 +56,7 @@ class Stages:
     def _peaks(self, frame: int) -> Iterator[list[Table]]:
         spec, search, region = self._spec, self._job.search, self._regions[frame]
         left, top, right, bottom = region
-        least = sheets.least_size(spec, self._ops.sizes[frame], search)
+        least = sheets.least_size(spec, self._ops.sizes[frame], search, self._bank.smallest)
         ignored = tuple((a - left, b - top, c - left, d - top) for a, b, c, d in search.ignore)
         number = np.array([frame], np.float32)
         passes = sheets.plan_sheets(spec, right - left, bottom - top, least, search.max_size)

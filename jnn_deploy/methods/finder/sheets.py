@@ -26,12 +26,12 @@ class Pass(NamedTuple):
     heads: tuple[int, ...]  # the fine head is for the first level alone
 
 
-def least_size(spec: FinderSpec, size: tuple[int, int], search: Search) -> float:
-    """By default it grows with what is searched beyond 1080p, so that the time does not."""
+def least_size(spec: FinderSpec, size: tuple[int, int], search: Search, example: int) -> float:
+    """By default it grows with what is searched beyond 1080p, but never past the `example`."""
     left, top, right, bottom = region_of(search.roi, *size)
     width, height = right - left, bottom - top
     growth = min(max(width, height) / _USUAL[0], math.sqrt(width * height / math.prod(_USUAL)))
-    least = search.min_size or spec.least_size * max(1, growth)
+    least = search.min_size or max(spec.least_size, min(spec.least_size * growth, example))
     return min(least, search.max_size or least)
 
 
