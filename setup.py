@@ -6,7 +6,8 @@ setup(
     packages=[*find_packages(include=["jnn_deploy*"]), "jnn_deploy._kernels"],
     package_dir={"jnn_deploy._kernels": "cpp_ext"},
     package_data={
-        "jnn_deploy": ["py.typed", "shipped/*", "_support/*.css", "*/page/*"],
+        "jnn_deploy": ["py.typed", "shipped/*", "_support/*.css", "_support/*.js", "*/page/*"],
+        "jnn_deploy.methods.finder": ["*.jpg"],
         "jnn_deploy.models.kinds": ["*.json", "*.txt"],
         "jnn_deploy._kernels": ["*.cu"],
     },

@@ -81,8 +81,10 @@ def widget(rng: np.random.Generator, text: str) -> Image.Image:
         return large.reduce(4)
     pad = (int(rng.integers(8, 60)), 9) if kind else (3, 4)
     picture = Image.new(
-        "RGB", (int(font.getlength(text)) + 2 * pad[0], int(font.size) + 2 * pad[1]), "white"
-    )  # type: ignore[union-attr]
+        "RGB",
+        (int(font.getlength(text)) + 2 * pad[0], int(getattr(font, "size", 0)) + 2 * pad[1]),
+        "white",
+    )
     draw = ImageDraw.Draw(picture)
     if kind:
         draw.rounded_rectangle((0, 0, picture.width - 1, picture.height - 1), 5, colour)
@@ -93,7 +95,7 @@ def widget(rng: np.random.Generator, text: str) -> Image.Image:
 
 
 def screens(detector: Detector, count: int) -> dict[str, float]:
-    """Ten widgets on each screen, which is then scaled. Each is searched for from its own pixels."""
+    """Ten widgets on each screen, which is then scaled. Each is its own example."""
     rng, found, false = np.random.default_rng(0), 0, 0
     for number in range(count // 10):
         screen, scale, placed = Image.new("RGB", (760, 300), "white"), _SCALES[number % 5], []
@@ -109,7 +111,7 @@ def screens(detector: Detector, count: int) -> dict[str, float]:
         for thing, box in placed:
             boxes = detector.detect(shown, Query.of(thing), min_size=16, refine=True).xyxy
             hits = postprocess.overlap(boxes, box)[:, 0] > 0.8
-            found, false = found + bool(hits.any()), false + (len(hits) > hits.any())
+            found, false = found + bool(hits.any()), false + int(len(hits) > hits.any())
     return {"found, %": 100 * found / count, "searches with a false box, %": 100 * false / count}
 
 

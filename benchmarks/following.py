@@ -11,11 +11,10 @@ from typing import Any
 import av
 import click
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks import sets, setting
 from jnn_deploy import Detections, Detector, Query
-from jnn_deploy.bench.streaming import time_stream
 from jnn_deploy.cli.common import Command
 from jnn_deploy.datasets.boxes import Thing
 from jnn_deploy.evaluation import detection, trials
@@ -50,6 +49,20 @@ def write_clip(trial: trials.Trial, path: Path) -> list[trials.Scene]:
                 labels.append(trials.Scene(path, things))
         file.mux(stream.encode())
     return labels
+
+
+def write_fixed_clip(trial: trials.Trial, path: Path) -> None:
+    """A fixed camera with sensor noise, before which one small thing moves."""
+    photo = np.array(ImageOps.fit(to_picture(trial.scenes[0].image), setting.HD), np.int16)
+    rng, thing = np.random.default_rng(0), trial.queries[0].pictures[0].resize((96, 96))
+    grain = [(photo + rng.integers(-3, 4, photo.shape)).clip(0, 255).astype("u1") for _ in range(4)]
+    with av.open(str(path), "w") as file:
+        stream: Any = file.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "23"})
+        stream.width, stream.height = setting.HD
+        for n in range(8 * RATE):
+            (view := Image.fromarray(grain[n % 4])).paste(thing, (200 + 4 * n, 800))
+            file.mux(stream.encode(av.VideoFrame.from_image(view)))
+        file.mux(stream.encode())
 
 
 def appearances(labels: list[trials.Scene], found: list[Detections]) -> dict[str, Any]:
@@ -87,27 +100,13 @@ def accuracy(finder: Detector, clip: Path, queries: list[Query], labels: list[tr
 @click.option("--shots", default=4, help="In each clip.")
 @setting.out_option
 def main(data: Path, shots: int, out: Path) -> None:
-    speeds, scores = {}, {}
-    tests = {name: sets.trial(data, name, shots) for name in ("signs", "broadcast")}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Detector(precision="fp32", device="cpu") as finder,
-        sets.correlation_model() as earlier,
-    ):
+    scores, tests = {}, {name: sets.trial(data, name, shots) for name in ("signs", "broadcast")}
+    with tempfile.TemporaryDirectory() as folder, Detector(device="cpu") as finder:
         for name, trial in tests.items():
-            clip, queries = (
-                Path(folder, f"{name}.mp4"),
-                (trial.queries + tests["signs"].queries)[:12],
-            )
-            labels = write_clip(trial, clip)
+            labels = write_clip(trial, clip := Path(folder, f"{name}.mp4"))
+            queries = (trial.queries + tests["signs"].queries)[:12]
             scores[name] = accuracy(finder, clip, queries, labels)
-            ours, theirs = (
-                time_stream(finder, clip, queries),
-                time_stream(earlier, clip, queries, end=2),
-            )
-            speeds[name] = {"fps": ours["fps"], "correlation's fps": theirs["fps"]}
-            speeds[name] |= {"x": round(ours["fps"] / theirs["fps"], 2), **ours["ms_a_frame"]}
-    setting.report(out / "following.json", {"speed, 12 queries": speeds, "accuracy": scores})
+    setting.report(out / "following.json", {"accuracy": scores})
 
 
 if __name__ == "__main__":

@@ -158,9 +158,9 @@ def decode_and_nms(gpu: Device, device: str, runs: int, repeats: int = 100) -> s
         stream = gpu.stream()
         boxes = Boxes(arena := Arena(gpu, stream), 1, 1, False, 845)
         views = plan_views((setting.HD,), ImageInput("frames", ((416, 416),)), None, None)
-        settings = np.array([(0.45, [0.5], [0])], boxes.control)
-        arrays: list[Any] = [head, anchors, np.zeros(2, np.int32), settings, settings]
-        *inputs, fresh, control = map(arena.upload, arrays)
+        arrays: list[Any] = [head, anchors, np.zeros(2, np.int32), np.zeros(2, np.int32)]
+        *inputs, header = map(arena.upload, arrays)
+        conf, iou = (arena.upload(np.array([x], np.float32)) for x in (0.5, 0.45))
         mappings, results = (
             upload_mappings(arena, views, 32),
             arena.empty((8 + 845 * ROW_BYTES,), "u1"),
@@ -168,9 +168,9 @@ def decode_and_nms(gpu: Device, device: str, runs: int, repeats: int = 100) -> s
 
         def steps() -> None:
             for _ in range(repeats):
-                arena.copy(control, fresh)
-                boxes.queue_decode(inputs[0], inputs[1], inputs[2], mappings, control)
-                boxes.queue_select(control, results)
+                boxes.queue_start()
+                boxes.queue_decode(inputs[0], inputs[1], inputs[2], mappings, conf)
+                boxes.queue_select(iou, header, results)
 
         steps()
         replay = gpu.capture(stream, steps)

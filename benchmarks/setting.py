@@ -1,8 +1,10 @@
 """What the benchmarks run on, and where their results go."""
 
 import json
+import statistics
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,19 @@ def published(layout: str, **job: Any) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         write_case(layout, Path(folder))
         yield export(Path(folder, "ckpt.pt"), Export(Path(folder), trt=False, **job)).path
+
+
+def medians(calls: Mapping[str, Callable[[], Any]], runs: int) -> dict[str, float]:
+    """In milliseconds. The calls take turns, and the first of each turn only wakes its threads."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(0, runs, 3):
+        for name, call in calls.items():
+            call()
+            for _ in range(3):
+                began = time.perf_counter()
+                call()
+                times[name].append(1000 * (time.perf_counter() - began))
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def report(path: Path, tables: Mapping[str, Rows]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -91,6 +91,7 @@ class Query:
     mirror: bool = False
     colour: str = "similar"  # or "same", or "any"
     surroundings: tuple[Surroundings | None, ...] = field(default=(), repr=False)  # of each picture
+    calibrated: ClassVar[bool] = True  # its scores are lowered if scenery resembles it
 
     def __post_init__(self) -> None:
         self._check_looks()
@@ -201,7 +202,7 @@ class Query:
         for picture in (*self.pictures, *self.unlike):
             if (np.sort(picture.size) < _LEAST_SIDES).any():
                 raise JnnError(
-                    f"a picture of the query {self.name!r} is only {picture.width}x{picture.height}",
+                    f"a picture of {self.name!r} is only {picture.width}x{picture.height}",
                     f"give one of at least {_LEAST_SIDES[1]} px; a box is X1,Y1,X2,Y2",
                 )
         self.refuse_blanks()
@@ -342,7 +343,9 @@ class QuerySettings:
 
 
 class Piece(Query):
-    """Cut from a photo by a benchmark or a test, where a plain one is nobody's mistake."""
+    """Cut from a photo for a count, a benchmark or a test, where a plain one is nobody's mistake."""
+
+    calibrated = False
 
     def refuse_unusable(self) -> None:
         pass
@@ -354,6 +357,7 @@ def is_blank(picture: Image.Image) -> bool:
 
 def listed(queries: Any) -> tuple[Query, ...]:
     given = tuple(queries) if isinstance(queries, (list, tuple)) else (queries,)
+    check_examples(len(given) or 1)
     for query in given:
         if not isinstance(query, Query):
             raise JnnError(
@@ -376,7 +380,10 @@ def names_of(queries: Sequence[Query]) -> list[str]:
 
 
 def query_paths(folder: Path) -> list[Path]:
-    """The folder's pictures, saved queries and sub-folders of pictures: each is one query."""
+    """The folder's pictures, saved queries and sub-folders of pictures: each is one query.
+
+    A saved query takes the place of a picture or a sub-folder of its name, as after --teach.
+    """
     found = [
         path
         for path in sorted(folder.iterdir())
@@ -389,7 +396,8 @@ def query_paths(folder: Path) -> list[Path]:
     ]
     if not found:
         raise JnnError(f"{folder} holds no pictures", "put one example or more in it")
-    return found
+    saved = {path.stem for path in found if path.suffix == SUFFIX}
+    return [path for path in found if path.suffix == SUFFIX or _name(path) not in saved]
 
 
 def check_examples(count: int) -> None:

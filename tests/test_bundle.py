@@ -40,7 +40,7 @@ DAMAGE = {
     r"det\.onnx is damaged, or from another export": lambda f: shutil.copy(
         f / "det.fp16.onnx", f / "det.onnx"
     ),
-    "newer jnn-deploy": lambda f: edit(f, lambda c: c.update(format=3, graphs=None)),
+    "newer jnn-deploy": lambda f: edit(f, lambda c: c.update(format=4, graphs=None)),
     "not UTF-8": lambda f: (f / "det.json").write_text((f / "det.json").read_text(), "utf-16"),
     "not a bundle's manifest": lambda f: (f / "det.json").write_text('{"images": []}'),
     "matching regex": lambda f: edit(f, lambda c: c["graphs"]["frame"].update(file="../det.onnx")),

@@ -56,15 +56,13 @@ def test_saved_vectors_serve_their_own_model_only(case, folder, tmp_path):
         Gallery.open(folder).save(tmp_path / "saved.jnng", recognizer)
     for family, encodings in (("koch", 0), ("vgg", 9)):
         with Recognizer(case(family) / "rec.json", precision="fp32") as recognizer:
-            calls, encode = [], recognizer.engine.encode
-            recognizer.engine.encode = lambda *x, calls=calls, encode=encode: (
-                calls.append(x) or encode(*x)
-            )
+            calls = []
+            recognizer.engine.watch = lambda role, feeds, calls=calls: calls.append(role)
             scores = recognizer.score(image, Gallery.open(tmp_path / "saved.jnng"))
         np.testing.assert_allclose(
             scores, eager(case(family) / "ckpt.pt", image, folder), atol=1e-5
         )
-        assert len(calls) == encodings
+        assert calls.count("query") == encodings
 
 
 def test_mistakes(case, folder):

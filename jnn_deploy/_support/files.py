@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,30 @@ def existing_file(path: PathLike, kind: str) -> Path:
         if stream.read(24).startswith(b"version https://git-lfs"):
             raise JnnError(f"{file} is a Git LFS pointer, not {kind}", "run git lfs pull")
     return file
+
+
+class HeldFile:
+    """A file as it is now, to be read later. A large one is kept open, and is not copied."""
+
+    _LARGE = 16 << 20
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("rb")
+        weakref.finalize(self, self._file.close)
+        self.size, _ = self._state = self._stat()
+        self._content = self._file.read() if self.size < self._LARGE else None
+
+    def read(self) -> bytes:
+        if self._content is not None:
+            return self._content
+        if self._stat() != self._state:
+            raise JnnError(f"{self._path} was overwritten while in use", "open the model again")
+        self._file.seek(0)
+        return self._file.read()
+
+    def _stat(self) -> tuple[int, int]:
+        about = os.fstat(self._file.fileno())
+        return about.st_size, about.st_mtime_ns
 
 
 def is_pipe(path: PathLike) -> bool:
@@ -139,3 +164,10 @@ def sha256(path: Path) -> str:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def remove_scratch(folder: Path) -> None:
+    """What `replacing` left in a folder when its process was killed."""
+    for path in folder.glob("." + "[0-9a-f]" * 12 + ".*"):
+        with suppress(OSError):
+            path.unlink()

@@ -87,9 +87,8 @@ def main(
                     printable(f"{place}: " * (len(readers) > 1 or event.index > 0))
                     + str(len(found))
                 )
-            common.say(
-                f"{place}: {len(found)} counted, {(found.confidence < DOUBTFUL).sum()} of them doubtful"
-            )
+            doubtful = (found.confidence < DOUBTFUL).sum()
+            common.say(f"{place}: {len(found)} counted, {doubtful} of them doubtful")
     if failed:
         for error in failed[:-1]:
             common.say(f"Error: {error}")

@@ -46,8 +46,8 @@ def main(
     """Make a bundle of ONNX graphs and TensorRT plans from a PyTorch checkpoint.
 
     Given a bundle's .json, add variants and plans to it, with no PyTorch. Given nothing, start from
-    the shipped detector. Given `kinds`, fetch that model into the cache. --conf sets a bundle's default threshold; the other search options are
-    for --standalone and --triton.
+    the shipped detector. Given `kinds`, fetch that model into the cache. --conf sets a bundle's
+    default threshold; the other search options are for --standalone and --triton.
     """
     from jnn_deploy.cli.queries import read_queries, take_search
     from jnn_deploy.export.exporting import Export, export

@@ -85,7 +85,10 @@ class Outputs:
             from jnn_deploy.video.writer import VideoWriter
 
             yield VideoWriter(
-                self._saved(clips, "mp4").text, self.force, clips, events and events.decorate
+                self._saved(clips, "mp4").text,
+                self.force,
+                clips,
+                events.decorate if events else None,
             )
         if self.summary:
             yield Summary(self.summary)

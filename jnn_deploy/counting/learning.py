@@ -55,7 +55,7 @@ class Learner:
         for _ in range(_ROUNDS):
             finds = self._look(sure, seeds, lessons)
             if len(finds):
-                finds[:, SCORE] /= max(np.median(finds[: max(1, len(sure)), SCORE]), 0.5)
+                finds[:, SCORE] /= max(float(np.median(finds[: max(1, len(sure)), SCORE])), 0.5)
             cut = _gap(finds[:, SCORE])
             before, learnt = len(sure), finds[:, SCORE] > max(_LEARNT, cut)
             sure = finds[learnt][: _GROWTH * len(sure) + _GROWTH]

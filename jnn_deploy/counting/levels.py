@@ -153,7 +153,7 @@ class Levels:
         )
 
     def _statistics(self) -> tuple[Floats, Floats]:
-        """Of windows anywhere: most are gaps, or things off their centre, which is what to reject."""
+        """Of windows anywhere: most are gaps, or things off their centre, and to be rejected."""
         rng, samples = np.random.default_rng(0), []
         for level in filter(self.has, range(-2, 3)):
             windows = sliding_window_view(self[level].cells, (WINDOW, WINDOW), (0, 1))

@@ -1,4 +1,4 @@
-"""One photo's count. It can be asked again with corrections, and the photo is not embedded again."""
+"""One photo's count. It can be asked again with corrections, without embedding the photo again."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.rows import Floats
 from jnn_deploy.imaging.views import Rect, as_rect, clipped
-from jnn_deploy.query import Query, Surroundings
+from jnn_deploy.query import Piece, Query, Surroundings
 
 if TYPE_CHECKING:
     from jnn_deploy.detector import Detector
@@ -95,7 +95,7 @@ class Tally:
             finds = finds[:0]
         placed = learner.poses(finds)
         boxes = poses.upright_boxes(placed).clip(0, self._photo.size * 2)
-        logits = row.CEILING * np.tanh(_STEEPNESS * (finds[:, SCORE] - cut) / row.CEILING)
+        logits: Floats = row.CEILING * np.tanh(_STEEPNESS * (finds[:, SCORE] - cut) / row.CEILING)
         first = np.zeros(len(finds), int)
         return Detections.from_rows(
             row.make_rows(boxes, logits, first, first, placed), [self._query.name]
@@ -133,7 +133,9 @@ class Tally:
             return learner, finds
         placed, first = learner.poses(finds), np.zeros(len(finds), int)
         rows = row.make_rows(poses.upright_boxes(placed), finds[:, SCORE], first, first, placed)
-        query = Query.of(self._query, conf=0, rotation=0, mirror=True, match="appearance")
+        query = Piece(
+            self._query.name, self._query.pictures, 0, masks=self._query.masks, mirror=True
+        )
         search = self._detector.bind(query, color="rgb")
         (seen,) = search.follow([np.asarray(self._photo)], [rows], {0: _AGREES})
         seeds = self._finds(learner, seen[:, row.POSE])

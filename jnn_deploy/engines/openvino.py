@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from jnn_deploy._support import cache
+from jnn_deploy._support.files import HeldFile
 from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
@@ -37,13 +38,9 @@ class OpenVino(CpuBackend):
         self._has_bf16 = precision == "int8" and "bf16" in precisions()
         self._compiled: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
         self._lock = threading.Lock()
-        self._slid: dict[
-            int, list[Any]
-        ] = {}  # by the templates' id: their runs, and their own model
+        self._slid: dict[int, list[Any]] = {}  # by the templates' id: their runs, and their model
         # Compiling comes later. By then an export may have put other files under these names.
-        self._files = {name: bundle.file(name).open("rb") for name in bundle.names(precision)}
-        for file in self._files.values():
-            weakref.finalize(self, file.close)
+        self._files = {name: HeldFile(bundle.file(name)) for name in bundle.names(precision)}
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
@@ -59,7 +56,7 @@ class OpenVino(CpuBackend):
         key, kept = (role, repr(shapes)), self._compiled
         with self._lock:
             if key not in kept:
-                size = self._files[self.manifest.graph(role, self.precision).file].seek(0, 2)
+                size = self._files[self.manifest.graph(role, self.precision).file].size
                 while (
                     fixed
                     and len(kept) > 3
@@ -127,7 +124,6 @@ class OpenVino(CpuBackend):
         return graph.parse(content, self._content).SerializeToString()
 
     def _content(self, name: str) -> bytes:
-        self._files[name].seek(0)
         return self._files[name].read()
 
 

@@ -94,7 +94,8 @@ def _tile(outcome: Outcome, trial: Trial, colour: drawing.Colour) -> Image.Image
             picture, np.multiply(outcome.box, zoom) + np.multiply((-2, -2, 2, 2), inset), colour
         )
     tile = drawing.fitted(picture, 400, (238, 238, 238))
-    tile.paste(drawing.fitted(trial.queries[outcome.query].pictures[0], 96, drawing.GREY))
+    for example in trial.queries[outcome.query].pictures[:1]:
+        tile.paste(drawing.fitted(example, 96, drawing.GREY))
     return tile
 
 

@@ -63,7 +63,8 @@ class Outbox:
             self._db = sqlite3.connect(path, check_same_thread=False)
             self._db.executescript(
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-                "CREATE TABLE IF NOT EXISTS events (number INTEGER PRIMARY KEY AUTOINCREMENT, record)"
+                "CREATE TABLE IF NOT EXISTS events "
+                "(number INTEGER PRIMARY KEY AUTOINCREMENT, record)"
             )
         except (OSError, sqlite3.Error) as error:
             raise JnnError(

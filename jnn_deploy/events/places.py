@@ -61,7 +61,7 @@ class Zone:
         points = _points(self.points)
         object.__setattr__(self, "points", points)
         distinct = list(dict.fromkeys(points[: MAX_POINTS + 1]))
-        flat = len(distinct) < 3 or not any(map(Line(*distinct[:2]).distance, distinct))
+        flat = len(distinct) < 3 or not any(map(Line(distinct[0], distinct[1]).distance, distinct))
         if flat or len(points) > MAX_POINTS:
             raise JnnError(f"a zone needs 3 to {MAX_POINTS} points that are not all on one line")
         if self.dwell is not None and not (

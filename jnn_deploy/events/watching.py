@@ -62,9 +62,11 @@ class Events:
         columns = zip(found.tracker_id.tolist(), found.names, found.xyxy.tolist(), strict=True)
         things = [Sighting(n, name, _rounded(box)) for n, name, box in columns if n >= 0]
         utc = result.utc and result.utc - timedelta(microseconds=result.utc.microsecond % 1000)
-        times = round(result.time, 6), round(result.shot.duration, 6)
-        rest = (result.width, result.height), things, result.hidden, result.shot.resumed, utc
-        return self.observe(Observation(result.source, result.index, *times, *rest))
+        when = result.index, round(result.time, 6), round(result.shot.duration, 6)
+        size, resumed = (result.width, result.height), result.shot.resumed
+        return self.observe(
+            Observation(result.source, *when, size, things, result.hidden, resumed, utc)
+        )
 
     def observe(self, now: Observation) -> list[Event]:
         """As `update`, for results that were saved."""
@@ -145,7 +147,7 @@ class Events:
 
     def _dwelling(self, now: Observation, thing: _Thing) -> Iterator[Event]:
         for name, border in thing.borders.items() if thing.sure else ():
-            dwell, stay = getattr(border.place, "dwell", None), (name, border.since)
+            dwell, stay = getattr(border.place, "dwell", 0) or 0, (name, border.since)
             due = dwell and _is_inside(border) and now.time >= border.since + dwell
             if due and stay not in thing.dwelt and border.was_positive_at(border.since + dwell):
                 thing.dwelt = {each for each in thing.dwelt if each[0] != name} | {stay}

@@ -16,7 +16,7 @@ from jnn_deploy._support.files import check_folder, check_outputs, sha256
 from jnn_deploy._support.machine import default_threads
 from jnn_deploy._support.progress import Say
 from jnn_deploy.bundle import Bundle
-from jnn_deploy.bundle.manifest import FORMAT, Origin, Parity, Plan
+from jnn_deploy.bundle.manifest import FORMAT, Manifest, Origin, Parity, Plan
 from jnn_deploy.bundle.named import MODELS, name_of
 from jnn_deploy.cuda.device import find_gpu
 from jnn_deploy.engines.contract import Engine
@@ -114,9 +114,14 @@ def _variants(staged: Bundle, job: Export) -> list[str]:
     wanted = [each for each in manifest.faster if usable.get(each) and job.precision != "fp32"]
     wanted = [each for each in wanted if f"frame.{each}" not in manifest.graphs]
     asked = ["fp16"] * job.also_fp16 + [each for each in ("fp16", "int8") if each == job.precision]
-    if "int8" in asked and not (job.calibration or usable["int8"]):
-        raise JnnError("--int8 needs typical frames", "add --calib with a folder or a video")
+    _check_calibration(manifest, job)
     return list(dict.fromkeys(asked + wanted))
+
+
+def _check_calibration(manifest: Manifest, job: Export) -> None:
+    needs_none = method_of(manifest).reduction("frame").get("weights_only")
+    if job.precision == "int8" and not (job.calibration or needs_none):
+        raise JnnError("--int8 needs typical frames", "add --calib with a folder or a video")
 
 
 def _is_plain_name(name: str) -> bool:
@@ -147,6 +152,7 @@ def _from_checkpoint(source: Any, job: Export, say: Say) -> tuple[Path, Callable
     loaded = load_model(source, **job.settings)
     stem = job.name or ("det" if loaded.model.task == "detector" else "rec")
     path = (job.out or Path()) / f"{stem}.json"
+    _check_calibration(loaded.model.manifest(), job)
     bundles.check_destination(path, job.force)
     say(loaded.summary())
     return path, lambda staged: write_graphs(loaded.model, source, staged, path.parent)

@@ -61,7 +61,8 @@ class Octaves:
                 part = level[y : y + size[1], x : x + size[0]]
             else:
                 ends = np.add((panel.left, panel.top), np.multiply(size, panel.step))
-                box = panel.left, panel.top, *np.minimum(ends, level.shape[::-1])
+                last_x, last_y = np.minimum(ends, level.shape[::-1])
+                box = panel.left, panel.top, last_x, last_y
                 part = _packed(_image(level).resize(size, Image.Resampling.BILINEAR, box))
             pixels[top:bottom, left:right] = _unpacked(part)
         return pixels
@@ -85,7 +86,8 @@ class Octaves:
     def _level(self, octave: int) -> Packed:
         if not self._levels:
             frame, (left, top, right, bottom) = self._frame, self._region
-            pixels, color = (frame.bgr, "bgr") if isinstance(frame, Frame) else (frame, self._color)
+            pixels = frame.bgr if isinstance(frame, Frame) else frame
+            color: Color = "bgr" if isinstance(frame, Frame) else self._color
             self._levels.append(_packed_pixels(pixels[top:bottom, left:right], color))
         while len(self._levels) <= octave:
             self._levels.append(_packed(_image(self._levels[-1]).reduce(2)))
@@ -106,7 +108,7 @@ def _sampled(level: Packed, windows: poses.Poses, size: tuple[int, int]) -> Pack
     right, below = (x & 255).view(np.uint32), (y & 255).view(np.uint32)
     # A neighbour past the last row or column has no weight, so any pixel may stand in for it.
     taps = [level.take(corner + step, mode="clip") for step in (0, 1, width, width + 1)]
-    return _mixed(_mixed(*taps[:2], right), _mixed(*taps[2:], right), below)
+    return _mixed(_mixed(taps[0], taps[1], right), _mixed(taps[2], taps[3], right), below)
 
 
 def _mixed(first: Packed, second: Packed, share: Packed) -> Packed:

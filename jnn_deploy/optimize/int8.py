@@ -179,7 +179,7 @@ def _is_wide(node: NodeProto, new: Rewrite, stems: bool) -> bool:
     return bool(np.prod(shape if stems else shape[:2]) >= _LEAST_CHANNEL_PAIRS)
 
 
-def _round_trip(new: Rewrite, name: str, scale: float, zero: Any, output: str = "") -> str:
+def _round_trip(new: Rewrite, name: str, scale: Any, zero: Any, output: str = "") -> str:
     settings = new.constant(scale, np.float32), new.constant(zero, zero.dtype)
     return new.add(
         "DequantizeLinear", new.add("QuantizeLinear", name, *settings), *settings, output=output

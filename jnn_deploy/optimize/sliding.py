@@ -19,7 +19,11 @@ def as_convolution(name: str, depth: int, templates: Floats, int8: bool) -> Mode
     """
     side = round((templates.shape[1] // depth) ** 0.5)
     kernels = templates[:, :-1].reshape(-1, depth, side, side)
-    arrays = {"kernels": kernels, "bias": templates[:, -1], "first": np.zeros(1, np.int64)}
+    arrays: dict[str, np.ndarray] = {
+        "kernels": kernels,
+        "bias": templates[:, -1],
+        "first": np.zeros(1, np.int64),
+    }
     nodes, inputs = [], [name, "kernels", "bias"]
     if int8:
         steps = np.maximum(np.abs(kernels).max((1, 2, 3), keepdims=True), 1e-8) / WEIGHT_LEVELS

@@ -126,6 +126,15 @@ class BoundSearch:
             for rows, frame in zip(each, frames, strict=True)
         ]
 
+    def advice(self, size: tuple[int, int]) -> list[str]:
+        """The warnings for frames of that size. Whoever asks for them is the one to tell them."""
+        self._checked.add(size)
+        found = []
+        for part in self._parts:
+            names = [self.names[number] for number in part.ids.tolist()]
+            found += part.engine.method.warnings(part.bound, names, part.search, size)
+        return found
+
     def traced(self, ops: Ops) -> tuple[Any, NDArray[np.int64]]:
         """What its one model's method makes with these primitives, and its queries' class ids."""
         (part,) = self._parts
@@ -172,13 +181,10 @@ class BoundSearch:
     def _advise(self, size: tuple[int, int]) -> None:
         if size in self._checked or len(self._checked) > 64:
             return
-        self._checked.add(size)
-        for part in self._parts:
-            names = [self.names[number] for number in part.ids.tolist()]
-            for warning in part.engine.method.warnings(part.bound, names, part.search, size):
-                if warning not in self._told:
-                    self._told.add(warning)
-                    log.warning("%s", warning)
+        for warning in self.advice(size):
+            if warning not in self._told:
+                self._told.add(warning)
+                log.warning("%s", warning)
 
 
 def _above(rows: Rows, conf: Mapping[int, float]) -> Rows:

@@ -31,7 +31,7 @@ def busy() -> Refusal:
 @dataclass(frozen=True)
 class Limits:
     body_bytes: int = 32 << 20
-    pixels: int = 40_000_000  # in one request
+    pixels: int = 52_000_000  # in one request: a phone's largest photos
     queue: int = 16  # requests being decoded, waiting or running
     upload_bytes: int = 256 << 20  # of all bodies that are held
     silence: float = 10.0  # seconds in which a body must make progress

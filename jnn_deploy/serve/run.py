@@ -8,8 +8,9 @@ import uvicorn
 from jnn_deploy._support.files import read_text
 from jnn_deploy._support.progress import Say
 from jnn_deploy.errors import JnnError
-from jnn_deploy.serve.app import Service, make_app
+from jnn_deploy.serve.app import make_app
 from jnn_deploy.serve.guard import is_loopback
+from jnn_deploy.serve.service import Service
 
 _LEAST_TOKEN = 8
 _GRACE = 120  # seconds for accepted requests, after SIGTERM
@@ -52,6 +53,7 @@ def serve(service: Service, host: str, port: int, token: str | None, say: Say) -
         )
     )
     service.on_fault = lambda: setattr(server, "should_exit", True)
+    service.is_stopping = lambda: server.should_exit
     say(f"Listening on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     server.run([listener])
     if service.fault:

@@ -1,14 +1,23 @@
 """What the routes take and give, for validation and for /openapi.json."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from jnn_deploy.events.places import MAX_POINTS, Line, Place, Places, Point, Zone
 from jnn_deploy.methods.options import LEAST_SIZE, LEAST_TILE
 
 Fraction = Annotated[float | None, Field(ge=0, le=1)]
 Size = Annotated[float | None, Field(ge=LEAST_SIZE, le=100_000)]
 BoxText = Annotated[str, Field(pattern=r"^-?[0-9.]+(,-?[0-9.]+){3}$", examples=["0,0,200,80"])]
+
+
+Match = Literal["appearance", "kind", "both"]
+Colour = Literal["similar", "same", "any"]
+Outline = Annotated[list[Point], Field(max_length=MAX_POINTS)]
+PlaceName = Annotated[str, Field(min_length=1, max_length=200)]
+_MOST_PLACES = 64
 
 
 class DetectParameters(BaseModel):
@@ -36,6 +45,71 @@ class QueryParameters(BaseModel):
     conf: Fraction = None
     rotation: Annotated[float | None, Field(ge=0, le=180)] = None
     box: BoxText | None = Field(None, description="Cuts the example out of the picture.")
+    match: Match | None = None
+    words: list[str] = Field([], max_length=64, description="With these, no picture is needed.")
+    turns: Annotated[int | None, Field(ge=1, le=24)] = None
+    mirror: bool | None = None
+    colour: Colour | None = None
+    add: bool = Field(False, description="Add to the query of this name, and do not replace it.")
+
+
+class QueryChanges(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    conf: Fraction = None
+    rotation: float = Field(0, ge=0, le=180)
+    match: Match = "appearance"
+    turns: int = Field(1, ge=1, le=24)
+    mirror: bool = False
+    colour: Colour = "similar"
+
+
+class CountParameters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    box: list[BoxText] = Field([], max_length=256, description="Around one of the things.")
+    query: str | None = Field(None, description="A stored query, in place of a box.")
+    added: list[BoxText] = Field([], max_length=256, description="Things that were missed.")
+    unlike: list[BoxText] = Field([], max_length=256, description="What is not one of them.")
+    name: str = Field("thing", min_length=1, max_length=200)
+    match: Literal["appearance", "kind"] | None = None
+
+
+class DrawnZone(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    points: Outline
+    dwell: float | None = None
+
+
+class DrawnPlaces(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    lines: dict[PlaceName, tuple[Point, Point]] = Field({}, max_length=_MOST_PLACES)
+    zones: dict[PlaceName, DrawnZone] = Field({}, max_length=_MOST_PLACES)
+
+    @classmethod
+    def of(cls, places: Mapping[str, Place]) -> "DrawnPlaces":
+        lines = {name: (x.start, x.end) for name, x in places.items() if isinstance(x, Line)}
+        zones = {name: x for name, x in places.items() if isinstance(x, Zone)}
+        drawn = {name: DrawnZone(points=list(x.points), dwell=x.dwell) for name, x in zones.items()}
+        return cls.model_construct(lines=lines, zones=drawn)
+
+    def places(self) -> Places:
+        return Places(
+            {name: Line(*ends) for name, ends in self.lines.items()},
+            {name: Zone(zone.points, zone.dwell) for name, zone in self.zones.items()},
+        )
+
+
+class SourceFacts(BaseModel):
+    name: str
+    state: str = Field(description="online, offline, ended, or why it failed")
+    width: int | None
+    height: int | None
+    frames: int
+    dropped: int
+    searches: int
+    reconnections: int
+    places: DrawnPlaces
+    fixed_places: DrawnPlaces = Field(description="Those of --line and --zone.")
+    totals: dict[str, dict[str, int]]
 
 
 class QueryFacts(BaseModel):
@@ -44,6 +118,14 @@ class QueryFacts(BaseModel):
     unlike: int
     conf: float | None
     rotation: float
+    match: str
+    words: list[str]
+    turns: int
+    mirror: bool
+    colour: str
+    version: str = Field(description="It changes whenever the query does.")
+    most_like: list[list[str]] = Field(description="What each example by kind was taken for.")
+    warnings: list[str]
 
 
 class Detection(BaseModel):
@@ -67,6 +149,12 @@ class Record(BaseModel):
     duration: float
     searched: bool
     queries: dict[str, float]
+    warnings: list[str] = Field([], description="Present only if there are any.")
+
+
+class Count(Record):
+    count: int
+    doubtful: int
 
 
 class Error(BaseModel):
@@ -75,8 +163,10 @@ class Error(BaseModel):
 
 
 ERRORS: dict[int | str, Any] = {
-    status: {"model": Error} for status in (400, 401, 403, 404, 408, 413, 422, 503)
+    status: {"model": Error} for status in (400, 401, 403, 404, 408, 409, 413, 422, 503)
 }
+_TAKEN: tuple[type[BaseModel], ...] = DetectParameters, QueryParameters, CountParameters
+PARAMETERS = sorted({name for model in _TAKEN for name in model.model_fields})
 _BYTES = {"type": "string", "format": "binary"}
 _FILES = {"type": "array", "items": _BYTES}
 _FORM = {"picture": _FILES, "unlike": _FILES} | {

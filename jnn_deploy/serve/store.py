@@ -1,14 +1,19 @@
 """The server's queries. With a folder, a change is on disk before it is acknowledged."""
 
 import hashlib
+import json
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from jnn_deploy._support.files import check_folder, write_error
+from jnn_deploy._support.files import check_folder, remove_scratch, write_whole, writing
 from jnn_deploy.errors import JnnError, check_query_names
 from jnn_deploy.query import SUFFIX, Query, check_examples
+from jnn_deploy.serve.guard import Refusal
+
+_ORDER = ".order.json"
 
 
 class UnknownQuery(JnnError):
@@ -18,14 +23,21 @@ class UnknownQuery(JnnError):
 class Store:
     def __init__(self, folder: Path | None, given: Iterable[Query] = ()) -> None:
         """`given` take the place of stored queries of their names, and are not stored."""
-        self._folder, self._lock = folder, threading.Lock()
+        self.folder, self.lock = folder, threading.RLock()
+        self.on_change: Callable[[], None] = lambda: None
+        self._files: dict[str, list[Path]] = {}  # a user may have copied a second in
+        stored: dict[str, Query] = {}
         if folder:
             check_folder(folder)
-        paths = sorted(folder.glob(f"[!.]*{SUFFIX}")) if folder else []
-        stored = {path: Query.load(path) for path in paths}
-        self._files = {query.name: path for path, query in stored.items()}
+            remove_scratch(folder)
+        for path in sorted(folder.glob(f"[!.]*{SUFFIX}")) if folder else []:
+            query = Query.load(path)
+            stored[query.name] = query
+            self._files.setdefault(query.name, []).append(path)
+        own = {query.name: query for query in given}
+        self._given, every = set(own), stored | own
         # Replaced whole, never changed, so that a request keeps the queries that it began with.
-        self.queries = {query.name: query for query in (*stored.values(), *given)}
+        self.queries = {name: every[name] for name in (*self._order(), *every) if name in every}
 
     def chosen(self, names: Sequence[str]) -> tuple[Query, ...]:
         """With no names, all."""
@@ -38,30 +50,53 @@ class Store:
 
     def put(self, query: Query) -> bool:
         """True if it is new."""
-        with self._lock:
-            queries = {**self.queries, query.name: query}
+        with self.lock:
+            self._refuse_given(query.name)
+            queries, new = {**self.queries, query.name: query}, query.name not in self.queries
             check_examples(sum(each.examples for each in queries.values()))
-            if self._folder:
+            if self.folder:
                 name = hashlib.sha256(query.name.encode()).hexdigest()[:24] + SUFFIX
-                query.save(self._files.setdefault(query.name, self._folder / name))
-                self._flush_folder()
-            new, self.queries = query.name not in self.queries, queries
+                if new:
+                    write_whole(self.folder / _ORDER, json.dumps(list(queries)).encode())
+                query.save(self._files.setdefault(query.name, [self.folder / name])[-1])
+            self._take(queries)
             return new
 
     def remove(self, name: str) -> None:
-        with self._lock:
+        with self.lock:
             self.chosen([name])
-            if path := self._files.get(name):
-                try:
+            self._refuse_given(name)
+            for path in self._files.get(name, ()):
+                with writing(path):
                     path.unlink(missing_ok=True)
-                except OSError as error:
-                    raise write_error(path, error) from error
-                self._flush_folder()
-            self.queries = {other: query for other, query in self.queries.items() if other != name}
+            self._take({other: query for other, query in self.queries.items() if other != name})
+
+    def _take(self, queries: dict[str, Query]) -> None:
+        self._flush_folder()
+        self.queries = queries
+        self.on_change()
+
+    def _refuse_given(self, name: str) -> None:
+        if self.folder and name in self._given:
+            raise Refusal(
+                409,
+                f"{name!r} was given with --query, so a restart would undo any change to it",
+                "use another name, or start the server without it",
+            )
+
+    def _order(self) -> list[str]:
+        """Only a matter of looks, so a missing or damaged file is no fault."""
+        with suppress(OSError, ValueError, TypeError):
+            return (
+                list(map(str, json.loads((self.folder / _ORDER).read_bytes())))
+                if self.folder
+                else []
+            )
+        return []
 
     def _flush_folder(self) -> None:
-        if self._folder and os.name == "posix":
-            descriptor = os.open(self._folder, os.O_RDONLY)
+        if self.folder and self.folder.is_dir() and os.name == "posix":
+            descriptor = os.open(self.folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             finally:

@@ -2,13 +2,16 @@
 
 import io
 import json
+import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from PIL import Image
+from starlette.requests import Request
 
 from jnn_deploy.errors import JnnError
 from jnn_deploy.query import SUFFIX, Query
@@ -16,6 +19,59 @@ from jnn_deploy.serve.guard import Limits, Refusal
 
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+
+
+class Form(NamedTuple):
+    pictures: list[bytes]
+    unlike: list[bytes]
+    fields: dict[str, Any]
+
+
+async def read_form(request: Request) -> Form:
+    """A body that is no form is one picture. In a form, each file is one unless it is `unlike`."""
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return Form([await request.body()], [], {})
+    await request.body()
+    found = Form([], [], {})
+    try:
+        async with request.form(max_files=1024) as form:
+            for field, value in form.multi_items():
+                name = re.sub(r"\[\d*\]$", "", field)  # as many libraries name a list's items
+                if not isinstance(value, str):
+                    _files_of(found, name).append(await value.read())
+                elif name in ("picture", "unlike", "file"):
+                    raise JnnError(
+                        f"the form's part {field!r} has no plain filename, so it is taken for text",
+                        'give it filename="a.png"',
+                    )
+                else:
+                    words = [*found.fields.get(name, ()), value]
+                    found.fields[name] = words if name == "words" else value
+    except ValueError as error:
+        raise JnnError("the form is damaged", "send it again") from error
+    return found
+
+
+def _files_of(form: Form, name: str) -> list[bytes]:
+    if name != "unlike" and "unlike" in name.lower():
+        raise JnnError(f"the form has a field {name!r}", "name it unlike, or picture")
+    return form.unlike if name == "unlike" else form.pictures
+
+
+async def read_picture(request: Request) -> bytes:
+    form = await read_form(request)
+    if len(form.pictures) != 1 or form.unlike or form.fields:
+        raise JnnError(
+            "the form must hold one picture and nothing else", "give options in the address"
+        )
+    return form.pictures[0]
+
+
+def encoded(picture: Image.Image, kind: str = "JPEG", side: int | None = None) -> bytes:
+    if side:
+        (picture := picture.copy()).thumbnail((side, side))
+    picture.save(content := io.BytesIO(), kind, quality=92)
+    return content.getvalue()
 
 
 def check_pictures(contents: Sequence[bytes], limits: Limits) -> None:
@@ -50,6 +106,7 @@ def load_query(content: bytes, limits: Limits) -> Query:
             listed = [
                 name for key in ("pictures", "masks", "unlike") for name in index.get(key, ())
             ]
+            listed += [each[0] for each in index.get("surroundings", ()) if each]
             if len(listed) != len(set(listed) - {None}) + listed.count(None):
                 raise ValueError
             check_pictures([archive.read(name) for name in listed if name], limits)
@@ -62,7 +119,7 @@ def load_query(content: bytes, limits: Limits) -> Query:
     except (
         zipfile.BadZipFile,
         zlib.error,
-        KeyError,
+        LookupError,
         ValueError,
         TypeError,
         AttributeError,

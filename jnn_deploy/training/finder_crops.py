@@ -73,7 +73,7 @@ def false_alarms(alarms: list[Tensor], facts: dict[str, np.ndarray]) -> Windows:
 
 
 def rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, family: np.ndarray) -> np.ndarray:
-    """[crops, rivals]: each crop's own query, its look-alikes, and then those that it most resembles."""
+    """[crops, rivals]: each crop's own query, its look-alikes, and then those most like it."""
     rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (family[owner, None] == family)
     rank[np.arange(len(owner)), owner] = np.inf
     return np.argsort(-rank, 1)[:, :_RIVALS].copy()

@@ -98,7 +98,7 @@ class Decoder:
         finally:
             picture.colorspace = matrix
         full = picture.color_range == _FULL_RANGE
-        rgb = colour.unusual_to_rgb(planes, matrix, full, picture.color_trc)
+        rgb = colour.unusual_to_rgb(planes.view(np.uint8), matrix, full, picture.color_trc)
         if rgb is None:
             raise JnnError(
                 f"{self._name} has the colour matrix {matrix}, which is not known",
@@ -239,7 +239,7 @@ def _packets(container: Any, decoder: Decoder) -> Iterator[Any]:
 
 
 def _noting_times(packets: Iterator[Any], video: Any, due: deque[float]) -> Iterator[Any]:
-    """AVI has a time for each place in the file, and none for each picture, which may be reordered."""
+    """AVI has a time for each place in the file, but none for each picture, and reorders them."""
     for packet in packets:
         if packet.stream is video and packet.size and packet.dts is not None:
             due.append(float(packet.dts * packet.time_base))

@@ -26,6 +26,7 @@ _NEAR, _WIDE = 0.25, 2.0  # in a thing's own sizes: how far its pixels are looke
 _SAME_PLACE = 0.6  # and how far from there the verifier may put it
 # Correlations with a track's patch: it is untouched; much the same; a good guess; still the thing.
 _UNTOUCHED, _STEADY, _GUIDE, _KEPT = 0.97, 0.9, 0.7, 0.5
+_TRACE = 0.4  # and the least at which a mere glimpse by the verifier is believed
 _UNTOUCHED_SECONDS, _STEADY_FRAMES = 2.0, 3  # for which the verifier is then spared
 _IN_VIEW = 0.3  # the least of a box that must be inside the frame
 
@@ -62,17 +63,23 @@ def follow(steps: Sequence[tuple[Seen, Sequence[Track]]]) -> None:
     if not doubts:
         return
     search = doubts[0][0].search
-    least = {n: float(row.sigmoid(np.float32(x + GLIMPSE))) for n, x in search.thresholds.items()}
+    least = {
+        n: float(row.sigmoid(np.array(x + GLIMPSE, np.float32)))
+        for n, x in search.thresholds.items()
+    }
     expected = [np.stack(list(places.values())) for _, places in doubts]
     answers = search.follow([seen.shot.image for seen, _ in doubts], expected, least)
     for (seen, places), found in zip(doubts, answers, strict=True):
         pairs = matched(places, found, _SAME_PLACE)
         for track in places:
-            if track in pairs:
-                seen.report(track, found[pairs[track]])
-                seen.remember(track)
-            else:
+            answer = found[pairs[track]] if track in pairs else None
+            clear = answer is not None and answer[row.LOGIT] > track.threshold
+            if answer is None or not (clear or track.likeness > _TRACE):
                 track.misses += 1
+                continue
+            seen.report(track, answer)
+            if clear:  # a glimpse may be of the ground that it has left
+                seen.remember(track)
 
 
 def follow_back(fresh: Sequence[Track], earlier: Sequence[Seen]) -> None:
@@ -102,6 +109,7 @@ def _by_pixels(seen: Seen, tracks: Sequence[Track]) -> dict[Track, Floats]:
         likeness = 0.0
         if picture and track.patch is not None:
             place, likeness = _located(seen, track, places)
+            track.likeness = likeness
         if track.query not in verifiable:
             _carry(seen, track, place, likeness)
         elif _is_steady(track, likeness, seen.now):

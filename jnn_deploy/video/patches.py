@@ -17,7 +17,7 @@ class Sighting(NamedTuple):
 
 
 def sample(grey: Image.Image, box: Floats, margin: int = 0) -> Floats:
-    """The box as SIDE x SIDE cells, with `margin` more around it. Beyond the frame, edges repeat."""
+    """The box as SIDE x SIDE cells, with `margin` more around it. The frame's edges repeat."""
     cell = np.maximum((box[2:] - box[:2]).astype(float), 2) / SIDE
     start, count = box[:2] - margin * cell, SIDE + 2 * margin
     before = np.ceil(-start / cell).clip(0, count - 1).astype(int)

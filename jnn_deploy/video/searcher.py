@@ -41,7 +41,7 @@ def _in_areas(request: Request) -> Rows:
     """Less what an area's own edge has cut."""
     frame, search, areas = request
     region, parts = region_of(search.options.roi, *frame.shape[1::-1]), [row.no_rows()]
-    for area in areas:
+    for area in filter(None, areas):
         (rows,) = search.submit([frame], within=area).wait()
         cut = (np.abs(rows[:, row.BOX] - area) < 1) & np.not_equal(area, region)
         parts.append(rows[~cut.any(1)])

@@ -33,6 +33,7 @@ class Track:
     confirmed: bool = False
     id: int = 0  # given when it is first reported
     patch: Floats | None = None  # its grey pixels, when a model last saw it
+    likeness: float = 1.0  # of those to the latest frame
     unverified: int = 0  # frames since then
     verified_at: float = 0.0
 

@@ -59,6 +59,7 @@ def test_a_clip_to_video_json_and_a_summary(work):
         "xyxy": [0, 0, 16, 16],
         "angle": 0,
         "corners": [[0, 0], [16, 0], [16, 16], [0, 16]],
+        "mirrored": False,
         "track": 1,
     }
     assert records[2] == {

@@ -10,8 +10,8 @@ from jnn_deploy import NV12, Detector, JnnError
 from jnn_deploy.cuda import boxes
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.engines import gpu as gpu_engine
-from jnn_deploy.engines import gpu_step
 from jnn_deploy.engines.gpu import CudaEngine
+from jnn_deploy.engines.gpu import step as gpu_step
 from jnn_deploy.errors import DeviceError
 from jnn_deploy.imaging import postprocess
 from jnn_deploy.video import Source

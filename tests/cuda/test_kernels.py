@@ -25,7 +25,7 @@ def test_nvrtc_compiles_them(sm):
     assert cubin.startswith(b"\x7fELF")
     assert all(
         name in cubin
-        for name in (b"resize_rows", b"resize_columns", b"decode", b"survivors", b"merge", b"peaks")
+        for name in (b"resize_rows", b"resize_columns", b"decode", b"survivors", b"merge", b"sweep")
     )
 
 
@@ -118,17 +118,18 @@ def check_boxes(gpu, head, conf=0.5, iou=0.45, exclusive=False):
         head,
         anchors,
         np.int32([(n, 0) for n in range(queries)]),
-        np.array([(iou, conf, 0)], boxes.control),
+        np.broadcast_to(np.float32(conf), queries).copy(),
+        np.float32([iou]),
+        np.zeros(frames, np.int32),
     )
-    *arrays, control = (DeviceArray.upload(gpu, stream, x) for x in inputs)
+    *arrays, confs, ious, header = (DeviceArray.upload(gpu, stream, x) for x in inputs)
     mappings = upload_mappings(Arena(gpu, stream), views, 8)
-    results = DeviceArray.empty(gpu, (2 * frames + WIDTH * boxes.most_rows,), "f4")
-    boxes.queue_decode(*arrays, mappings, control)
-    candidates = control.download(gpu, stream)["counts"].reshape(frames, -1).max(1)
-    boxes.queue_select(control, results)
-    flat = results.download(gpu, stream)
-    counts = flat[: 2 * frames : 2].view(np.int32)
-    found = np.split(flat[2 * frames :].reshape(-1, WIDTH)[:, :6], np.cumsum(counts))[:-1]
+    results = DeviceArray.empty(gpu, (WIDTH * boxes.most_rows,), "f4")
+    boxes.queue_decode(*arrays, mappings, confs)
+    candidates = boxes._counts.download(gpu, stream).reshape(frames, -1).max(1)
+    boxes.queue_select(ious, header, results)
+    flat, counts = results.download(gpu, stream), header.download(gpu, stream)
+    found = np.split(flat.reshape(-1, WIDTH)[:, :6], np.cumsum(counts))[:-1]
     for each, rows in zip(head, found, strict=True):
         wanted = plain.nms(plain.decode(each, anchors, size, conf), iou, exclusive)
         np.testing.assert_allclose(rows, wanted, atol=1e-3, rtol=1e-5)

@@ -12,10 +12,9 @@ from PIL import Image
 
 from jnn_deploy import Detector, JnnError, Query, Recognizer
 from jnn_deploy.bundle import SHIPPED, SHIPPED_WEIGHTS, open_bundle
-from jnn_deploy.engines import gpu as gpu_engine
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
-from jnn_deploy.engines.gpu import CudaEngine
+from jnn_deploy.engines.gpu import CudaEngine, rooms
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.engines.torch import Torch, WithoutTf32
 from jnn_deploy.export.exporting import Export, export
@@ -34,7 +33,7 @@ GPU = [
 @pytest.fixture(params=[*CPU, *GPU])
 def start(request, tmp_path, monkeypatch):
     """start(folder): this engine on that folder's bundle, in FP32."""
-    monkeypatch.setattr(gpu_engine, "FIRST_ROOM", 8)  # so that the finder must ask for more
+    monkeypatch.setattr(rooms, "FIRST_ROOM", 8)  # so that the finder must ask for more
     backend, _, device = request.param.partition(" ")
     packages = {"tensorrt": ["tensorrt", "tensorrt_rtx"], "openvino": ["openvino"]}.get(backend)
     if packages and not any(map(importlib.util.find_spec, packages)):

@@ -107,8 +107,10 @@ def planned(rtx, case, tmp_path, host_gpu, monkeypatch):
             is_stream_capturable=lambda stream: True,
         )
 
+    contents = {plan.graph: bundle.file(plan.file).read_bytes() for plan in bundle.plans()}
+
     def load(content):
-        role = next(p.graph for p in bundle.plans() if bundle.file(p.file).read_bytes() == content)
+        role = next(role for role, known in contents.items() if known == content)
         cache = like(
             rtx.IRuntimeCache, serialize=lambda: b"kernels", deserialize=lambda content: True
         )
@@ -127,7 +129,7 @@ def planned(rtx, case, tmp_path, host_gpu, monkeypatch):
 
     runtime = like(rtx.Runtime, deserialize_cuda_engine=load)
     monkeypatch.setattr(rtx, "Runtime", lambda logger: runtime)
-    return SimpleNamespace(folder=tiny, gpu=gpu, inner=inner)
+    return SimpleNamespace(folder=tiny, gpu=gpu, inner=inner, contents=contents)
 
 
 def test_the_runner_keeps_to_the_profile_and_is_captured(planned):
@@ -142,14 +144,20 @@ def test_the_runner_keeps_to_the_profile_and_is_captured(planned):
     assert planned.gpu.replays == 2
 
 
-def test_a_plan_for_another_version_gets_the_command_that_rebuilds_it(planned, caplog):
-    path = planned.folder / "det.json"
-    version = open_bundle(path).manifest.plans[0].version
-    path.write_text(path.read_text().replace(version, "0.9"))
-    with pytest.raises(JnnError, match=rf"tensorrt_rtx 0\.9.*run jnn-export {path} --trt"):
-        open_engine(path.with_suffix(".trt"))
+def test_plans_for_another_version_are_built_again_once(planned, caplog, monkeypatch):
+    path, built = planned.folder / "det.json", []
+    bundle = open_bundle(path)
+    path.write_text(path.read_text().replace(bundle.manifest.plans[0].version, "0.9"))
+    roles = iter(bundle.manifest.roles)
+
+    def build(self, source, profile):
+        built.append(role := next(roles))
+        return planned.contents[role]
+
+    monkeypatch.setattr("jnn_deploy.optimize.tensorrt.TensorRt.build", build)
     with caplog.at_level(logging.WARNING, "jnn_deploy"):
-        assert open_engine(path).backend.name != "tensorrt"
+        assert [open_engine(path).backend.name for _ in range(2)] == ["tensorrt"] * 2
+    assert built == list(bundle.manifest.roles)
     assert f"jnn-export {path} --trt" in caplog.text
 
 

@@ -13,12 +13,11 @@ from jnn_deploy.bundle import open_bundle
 from jnn_deploy.cuda.arena import Arena
 from jnn_deploy.cuda.pyramid import PANEL, Pyramid
 from jnn_deploy.cuda.resize import SOURCE, source_record
-from jnn_deploy.cuda.rows import ROW
-from jnn_deploy.engines.finder.cpu import draw_sheet
-from jnn_deploy.engines.finder.sheets import plan_sheets
 from jnn_deploy.imaging import poses, rows
 from jnn_deploy.imaging.frames import GpuFrame
 from jnn_deploy.imaging.octaves import Octaves
+from jnn_deploy.methods import method_of
+from jnn_deploy.methods.finder.sheets import plan_sheets
 from jnn_deploy.models.finder import scout
 from jnn_deploy.training.finder_loss import verifier_loss
 from jnn_deploy.training.ranking_loss import ranking_loss
@@ -27,7 +26,7 @@ from tests.support import plain
 from tests.support.marks import Scene
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-SPEC = open_bundle().manifest.finder
+SPEC = method_of(open_bundle().manifest).spec
 lengths = st.floats(4, 90)
 a_pose = st.tuples(lengths, lengths, lengths, lengths, st.floats(-3.1, 3.1)).map(np.float32)
 
@@ -58,7 +57,7 @@ def test_poses_round_trip_and_parallel_ones_overlap_as_boxes_do(a, b):
 )
 def test_each_level_owns_a_point_once_on_sheets_of_bounded_size(width, height, least, fx, fy):
     owners = {}
-    for sheet in plan_sheets(SPEC, width, height, least, None):
+    for sheet, _ in plan_sheets(SPEC, width, height, least, None):
         assert max(sheet.size) <= 2048
         assert sheet.size[0] % 16 == sheet.size[1] % 16 == 0
         for panel in sheet.panels:
@@ -71,14 +70,12 @@ def test_each_level_owns_a_point_once_on_sheets_of_bounded_size(width, height, l
     assert 76 * 1.2 * 2 ** max(owners) > max(width, height)
 
 
-def test_a_crop_is_the_turned_pixels_whether_or_not_the_whole_was_read():
+def test_a_crop_is_the_turned_pixels():
     pixels = np.random.default_rng(0).integers(0, 256, (61, 83, 3), np.uint8)
-    lazy, whole = (Octaves(pixels, "rgb", (0, 0, 83, 61)) for _ in "ab")
-    whole.whole(0)
-    crop = lazy.crop(np.float32([40, 30, 20, 10, math.pi / 2]), (20, 10))
+    crop = Octaves(pixels, "rgb", (0, 0, 83, 61)).crop(
+        np.float32([40, 30, 20, 10, math.pi / 2]), (20, 10)
+    )
     np.testing.assert_allclose(crop, np.rot90(pixels[20:40, 35:45], -1), atol=1)
-    for window in np.float32([[5, 5, 70, 50, 0.3], [80, 58, 40, 40, -2], [200, -50, 30, 30, 0]]):
-        np.testing.assert_array_equal(lazy.crop(window, (16, 16)), whole.crop(window, (16, 16)))
 
 
 @pytest.mark.parametrize("least", [24, 17, 35])
@@ -88,18 +85,17 @@ def test_the_kernels_sheets_and_crops_are_pillows(gpu, least):
     region, arena = (3, 2, 230, 149), Arena(gpu, gpu.stream())
     frame = GpuFrame.of(arena.upload(scene.pixels), "bgr")
     pyramid, octaves = Pyramid(arena, frame.shape, region), Octaves(scene.pixels, "bgr", region)
-    pyramid.queue(source := arena.upload(np.array([source_record(frame)], SOURCE)))
-    for sheet in plan_sheets(SPEC, 227, 147, least, None):
+    pyramid.queue(arena.upload(np.array([source_record(frame)], SOURCE)))
+    for sheet, _ in plan_sheets(SPEC, 227, 147, least, None):
         drawn = arena.empty((1, *sheet.size[::-1], 3), "u1")
-        pyramid.queue_sheet(panels := arena.upload(np.array(list(sheet.panels), PANEL)), drawn)
+        pyramid.queue_sheet(arena.upload(np.array(list(sheet.panels), PANEL)), drawn)
         np.testing.assert_allclose(
-            drawn.download(gpu, arena.stream)[0], draw_sheet(octaves, sheet), atol=2
+            drawn.download(gpu, arena.stream)[0], octaves.sheet(sheet), atol=2
         )
     windows = np.float32([[90, 60, 40, 25, 0.4], [10, 140, 200, 260, -2.5], [120, 70, 500, 90, 1]])
-    spots, crops = np.zeros(3, ROW), arena.empty((3, 80, 80, 3), "u1")
-    spots["columns"][:, rows.POSE] = windows
-    held = arena.upload(spots), arena.upload(np.int32([3])), source, panels
-    pyramid.queue_crops(*held[:2], 0, 1.0, crops)
+    spots, crops = np.zeros((3, rows.WIDTH), np.float32), arena.empty((3, 80, 80, 3), "u1")
+    spots[:, rows.POSE] = windows
+    pyramid.queue_crops(arena.upload(spots), 0, 1.0, crops)
     wanted = [octaves.crop(window, (80, 80)) for window in windows]
     np.testing.assert_allclose(crops.download(gpu, arena.stream), wanted, atol=2)
 

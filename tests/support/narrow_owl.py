@@ -1,4 +1,4 @@
-"""A narrow OWL-ViT with seeded weights and a tokenizer of single letters, saved as transformers does."""
+"""A narrow OWL-ViT with seeded weights and a tokenizer of single letters."""
 
 import string
 

@@ -9,10 +9,9 @@ import pytest
 from jnn_deploy import Detector, Query
 from jnn_deploy._support.machine import cpu_quota
 from jnn_deploy.engines.gpu import CudaEngine
-from jnn_deploy.imaging.frames import Frame
+from jnn_deploy.imaging.rows import make_rows
 from jnn_deploy.video import Source, VideoWriter, motion
-from jnn_deploy.video.decoding import read_file
-from jnn_deploy.video.shots import Sampling
+from jnn_deploy.video.tracks import Moment, Track
 from tests.support import cases, clips, spots
 from tests.support.host_gpu import OnDevice
 from tests.support.marks import Scene, mark
@@ -82,7 +81,7 @@ def test_a_followed_frame_is_not_converted(finder, tmp_path):
 
 
 def test_a_gpu_engine_follows_alike(finder, host_gpu, monkeypatch):
-    monkeypatch.setattr("jnn_deploy.engines.gpu.FIRST_ROOM", 16)
+    monkeypatch.setattr("jnn_deploy.engines.gpu.rooms.FIRST_ROOM", 16)
     clip = list(frames(6, range(2, 6)))
     with Detector(CudaEngine(OnDevice(cases.finder_engine().backend, host_gpu()))) as detector:
         found = list(detector.stream(clip, [WORD, DISC]))
@@ -125,31 +124,49 @@ def test_a_camera_is_followed_while_a_search_hangs_and_a_new_query_starts_one(mo
 
 
 def test_time_is_evidence():
-    """A scripted model: a sure thing with one poor frame, and a weak box in one search."""
-    import itertools
+    """A sure thing outlasts one poor frame. A weak box needs a second sighting."""
 
-    from jnn_deploy.imaging.rows import make_rows
-    from jnn_deploy.video.schedule import Schedule
-    from jnn_deploy.video.shots import Ended, Shot
+    def found(logit):
+        return make_rows(np.float32([[0, 0, 9, 9]]), np.float32([logit]), [0], [0])[0]
 
-    def rows(x, logit):
-        return make_rows(np.float32([[x, 0, x + 9, 9]]), np.float32([logit]), [0], [0])
+    moments = [Moment(n / 25, np.zeros(2, np.float32)) for n in range(5)]
+    sure, weak = (Track.begin(found(logit), moments[0], 0.0) for logit in (5, 0.5))
+    assert (sure.confirmed, weak.confirmed) == (True, False)
+    reports = [sure.see(found(x), now) for x, now in zip([5, -1, 5, -9], moments[1:], strict=True)]
+    assert [each is not None for each in reports] == [True, True, True, False]
 
-    clip, logits = [np.zeros((8, 8, 3), np.uint8) for _ in range(7)], [5, 5, -1, 5, -9, -9, -9]
 
-    class Eyes:
-        thresholds = {0: 0.0}  # noqa: RUF012
+def test_two_live_cameras_each_get_their_own_things(finder):
+    pictures = {"left": next(frames(1, [0])), "right": next(frames(1, [], seed=4))}
 
-        def search(self, frame):
-            return np.vstack([rows(0, 5), rows(50, 0.5)]) if frame is clip[0] else rows(0, 0)[:0]
+    def camera(name):
+        while True:
+            time.sleep(0.02)
+            yield pictures[name]
 
-        def revisit(self, frames, expected):
-            return [rows(0, logits[[each is frames[0] for each in clip].index(True)])]
+    sources, latest = {name: Source(camera(name), live=True) for name in pictures}, {}
+    with finder.stream(sources, [WORD, DISC], track=True) as stream:
 
-    schedule = Schedule(["a"], 10, False, lambda seen, found, ids: found[:, 0].tolist())
-    shots = (Shot("a", n, n / 25, frame, 0.04) for n, frame in enumerate(clip))
-    *found, _ = schedule.process(list(itertools.chain(shots, [Ended("a")])), Eyes())
-    assert found == [[0]] * 4 + [[]] * 3
+        def settled():
+            result = next(stream)
+            latest[result.source] = result.detections
+            names = {name: sorted(found.names) for name, found in latest.items()}
+            return names == {"left": ["52", "word"], "right": ["52"]}
+
+        clips.until(settled, 60)
+        assert len({n for found in latest.values() for n in found.tracker_id.tolist()}) == 3
+        stream.add_source({"third": Source(camera("left"), live=True)})
+        stream.remove_source("left")
+        clips.until(lambda: (r := next(stream)).source == "third" and len(r.detections) == 2, 60)
+
+
+def test_a_fast_thing_is_not_lost(finder):
+    def frame(n):
+        (scene := Scene((640, 160))).put("52", (50 + 46 * n, 80), 72)
+        return scene.pixels
+
+    results = list(finder.stream(Source(map(frame, range(12)), fps=25), DISC, track=True))
+    assert (seen(results, "52"), len(ids(results, "52"))) == (list(range(12)), 1)
 
 
 def test_the_cameras_shift_and_a_cut():
@@ -158,13 +175,6 @@ def test_the_cameras_shift_and_a_cut():
     shift, cut = motion.motion(first, moved)
     assert (shift.tolist(), cut) == (pytest.approx([-42, 0], abs=3), False)
     assert motion.motion(first, motion.glance(other)).cut
-
-
-def test_a_part_of_a_frame_is_converted_as_the_whole_is(tmp_path):
-    clip = clips.write(tmp_path / "a.mp4", [Scene((320, 240)).pixels])
-    frame = next(read_file(clip, "a", Sampling())).image
-    assert isinstance(frame, Frame)
-    np.testing.assert_allclose(frame.part((31, 17, 90, 60)), frame.bgr[17:60, 31:90], atol=4)
 
 
 def test_skipped_frames_can_be_saved_too(spotter, tmp_path):

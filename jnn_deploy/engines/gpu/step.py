@@ -94,7 +94,7 @@ class Step:
         self._hidden_bytes = _GRAPH_BYTES
         layout = _control_layout(len(shapes), job)
         self._control = self.arena.empty((layout.itemsize,), "u1")
-        given = {name: self._field(layout, name) for name in _numbers(job)}
+        given: dict[str, Any] = {name: self._field(layout, name) for name in _numbers(job)}
         self._ops = GpuOps(backend, networks, self.arena, shapes, self._control, rooms)
         program = backend.method.search if job.expected is None else backend.method.follow
         self._outcome = outcome = program(self._ops, bound, job._replace(**given))

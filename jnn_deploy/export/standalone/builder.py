@@ -125,7 +125,7 @@ class Builder:
         name = (
             "constant"
             + hashlib.sha256(
-                repr(array.shape + (array.dtype,)).encode() + array.tobytes()
+                repr((*array.shape, array.dtype)).encode() + array.tobytes()
             ).hexdigest()[:12]
         )
         self.weights[name] = numpy_helper.from_array(array, name)

@@ -22,7 +22,7 @@ class Pattern:
     """An example at the size at which it is compared. `picture` is RGBA."""
 
     def __init__(self, picture: Image.Image, shape: Floats, found: float) -> None:
-        """`shape` is its width and height with the longer as 1, and `found` that side in the frame."""
+        """`shape` is its size with the longer side as 1, and `found` that side in the frame."""
         side = min(max(picture.size), math.sqrt(_MOST_PIXELS / shape.prod()))
         side = side if found > 0.85 * side else 1.1 * found
         self.shape, self.size = shape, _whole(shape * side)

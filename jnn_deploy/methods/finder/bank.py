@@ -86,7 +86,7 @@ def encode(
     picture = _varied(without_margins(picture), variant)
     example = Example.of(picture)
     view = example.view(spec.crop, spec.window * example.fill)
-    cache = engine.run("query", {"example": view[None]})
+    cache: Cache = engine.run("query", {"example": view[None]})
     if looks.rotation > _FACE_ON:
         cache["example_stencil"] = cache["example_stencil"].copy()
         cache["example_stencil"][:, 0] = 0

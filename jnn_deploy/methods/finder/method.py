@@ -18,9 +18,8 @@ from jnn_deploy.imaging.rows import Floats, Rows
 from jnn_deploy.imaging.suppression import MOST_KEPT
 from jnn_deploy.imaging.views import Rect
 from jnn_deploy.methods.base import Cache, Job, Method, Ranges
-from jnn_deploy.methods.finder import advice, bank, probing, refining, sheets
+from jnn_deploy.methods.finder import advice, bank, probing, refining, scenery, sheets
 from jnn_deploy.methods.finder.bank import Bank, Looks
-from jnn_deploy.methods.finder.scenery import Scenery
 from jnn_deploy.methods.finder.search import Stages
 from jnn_deploy.methods.finder.spec import MOST_RIVALS, FinderSpec, Trait
 from jnn_deploy.methods.ops import MAX_CROPS, Ops, Table
@@ -48,7 +47,6 @@ class Finder(Method):
             self.spec = msgspec.convert(manifest.spec, FinderSpec)
         except msgspec.ValidationError as error:
             raise JnnError(f"the finder's settings are wrong ({error})", "export again") from error
-        self._scenery = Scenery(self.spec)
 
     @property
     def heavy_roles(self) -> tuple[str, ...]:
@@ -100,12 +98,16 @@ class Finder(Method):
         if query.colour == "same" and not weighs_colour:
             raise JnnError("this bundle cannot honour colour='same'", "export its checkpoint again")
         looks = Looks(query.rotation, query.turns, query.mirror, query.colour)
-        caches = [
-            bank.encode(engine, self.spec, picture, looks, n, variant, n >= len(query.pictures))
-            for n, picture in enumerate((*query.cutouts, *query.unlike))
-            for variant in looks.variants
-        ]
-        self._scenery.calibrate(engine, query.name, caches)
+        caches = []
+        for n, picture in enumerate((*query.cutouts, *query.unlike)):
+            unlike = n >= len(query.pictures)
+            forms = [
+                bank.encode(engine, self.spec, picture, looks, n, variant, unlike)
+                for variant in looks.variants
+            ]
+            if query.calibrated and not unlike:
+                scenery.calibrate(engine, self.spec, query.name, forms)
+            caches += forms
         return caches
 
     def encode_picture(self, engine: "Engine", picture: Image.Image) -> Cache:

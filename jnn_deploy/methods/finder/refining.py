@@ -34,7 +34,8 @@ def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float
         measures[n] = compared(pattern, octaves, pose)
         if measures[n, 0] > _ALIGNED and poses.overlap(pose, found[n]) > 0.3:
             found[n] = pose
-    logits = _PRIOR * rows[:, row.LOGIT] + _evidence(*measures.T, rows[:, row.QUERY])
+    evidence = _evidence(measures[:, 0], measures[:, 1], rows[:, row.QUERY])
+    logits: Floats = _PRIOR * rows[:, row.LOGIT] + evidence
     logits = CEILING * np.tanh(logits / CEILING)
     region = region_of(search.roi, width, height)
     found[:, 4] = poses.wrapped(found[:, 4])

@@ -34,7 +34,7 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     gain: float = 1.0  # these three calibrate its logits
     offset: float = 0.0
     size_gain: float = 0.0  # for each octave of a thing's size
-    scenery_logit: float = 0.0  # what an example may score on scenery before its logits are lowered
+    scenery_logit: float | None = None  # what an example may score on scenery at no cost
 
     @property
     def least_size(self) -> float:

@@ -67,8 +67,8 @@ class Verifier(nn.Module):
             "basis": torch.stack([torch.ones_like(x), x, y, x * y]),
             "opponents": torch.tensor([[0.3, 0.59, 0.11], [1, -1, 0], [0.5, 0.5, -1]]),
         }
-        for name, tensor in constants.items():
-            self.register_buffer(name, tensor, persistent=False)
+        for name, constant in constants.items():
+            self.register_buffer(name, constant, persistent=False)
 
     def embed(self, pixels: Tensor) -> Embedding:
         """From [N, 3, CROP, CROP] in 0..1. Exposure is evened out first: signs are often dark."""

@@ -21,7 +21,7 @@ _UNLIKE_GAIN, _UNLIKE_MARGIN = 2.0, 0.3
 def query(
     boxes: Tensor, vectors: Tensor, products: Tensor, facts: Tensor, wanted: Tensor
 ) -> list[Tensor]:
-    """The vector of the thing in the box `wanted`, its logit for each noun, and how well it fits."""
+    """The vector of the thing in the box `wanted`, its logit for each noun, and its fit."""
     ends = torch.minimum(boxes[:, 2:], wanted[:, 2:]), torch.maximum(boxes[:, :2], wanted[:, :2])
     shared = _area(F.relu(ends[0] - ends[1]))
     areas = (_area(each[:, 2:] - each[:, :2]) for each in (boxes, wanted))

@@ -1,0 +1,83 @@
+"""The finder's speed beside an earlier commit of this clone, in turns, each in its own process."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+from PIL import Image
+
+from benchmarks import following, sets, setting
+from jnn_deploy.cli import common
+
+ROOT = Path(__file__).parents[1]
+# It uses only what both commits have. A search's time is a median, and a clip's its whole run.
+_TIMED = """
+import json, sys, time
+from pathlib import Path
+import numpy as np
+from PIL import Image
+from jnn_deploy import Detector
+folder, times = Path(sys.argv[1]), {}
+frame = np.array(Image.open(folder / "frame.png"))
+for precision in ("fp32", "auto"):
+    with Detector(precision=precision, device="cpu") as detector:
+        queries = [detector.encode(folder / f"sample{n}.png") for n in range(16)]
+        for count in (1, 16):
+            each = []
+            for _ in range(20):
+                began = time.perf_counter()
+                detector.detect(frame, queries[:count])
+                each.append(time.perf_counter() - began)
+            times[f"1080p, {precision}, {count} queries"] = float(np.median(each[8:]))
+        for clip in sorted(folder.glob("*.mp4")) if precision == "auto" else ():
+            queries = [detector.encode(folder / f"{clip.stem}{n}.png") for n in range(12)]
+            began = time.perf_counter()
+            frames = sum(1 for _ in detector.stream(clip, queries, track=True))
+            times[f"following {clip.stem}, 12 queries"] = (time.perf_counter() - began) / frames
+print(json.dumps(times))
+"""
+
+
+def prepare(data: Path, folder: Path) -> None:
+    """Pictures, since the earlier commit cannot open today's saved queries."""
+    Image.fromarray(setting.frame(setting.HD)).save(folder / "frame.png")
+    tests = {name: sets.trial(data, name, 4) for name in ("signs", "broadcast")}
+    sought = {"sample": setting.queries(16), "fixed": tests["signs"].queries}
+    for name, trial in tests.items():
+        following.write_clip(trial, folder / f"{name}.mp4")
+        sought[name] = [*trial.queries, *tests["signs"].queries]
+    following.write_fixed_clip(tests["signs"], folder / "fixed.mp4")
+    for name, queries in sought.items():
+        for number, query in enumerate(queries[:16]):
+            query.cutouts[0].save(folder / f"{name}{number}.png")
+
+
+@click.command(cls=common.Command, help=__doc__)
+@sets.data_argument
+@click.option("--commit", default="42c7207", show_default=True)
+@click.option("--rounds", default=2, help="The better one counts.")
+@setting.out_option
+def main(data: Path, commit: str, rounds: int, out: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        prepare(data, folder := Path(scratch))
+        subprocess.run(["git", "clone", "-q", ROOT, earlier := folder / "earlier"], check=True)
+        subprocess.run(["git", "checkout", "-q", commit], cwd=earlier, check=True)
+        runs = [
+            json.loads(subprocess.check_output([sys.executable, "-c", _TIMED, folder], cwd=root))
+            for _ in range(rounds)
+            for root in (earlier, ROOT)
+        ]
+    rows = {}
+    for name in runs[0]:
+        then, now = 1000 * np.reshape([run[name] for run in runs], (-1, 2)).min(0)
+        rows[name] = {f"{commit}, ms": round(then, 1), "ms": round(now, 1)}
+        rows[name]["x"] = round(then / now, 2)
+    setting.report(out / "released.json", {"a frame": rows})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""The routes that take a picture."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import fastapi
+import numpy as np
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from jnn_deploy.counting import tally
+from jnn_deploy.counting.drawing import in_reading_order
+from jnn_deploy.counting.photos import as_result
+from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging.images import to_picture, to_pixels
+from jnn_deploy.imaging.views import Rect
+from jnn_deploy.methods.options import Search
+from jnn_deploy.query import Query
+from jnn_deploy.serve import schema, uploads
+from jnn_deploy.serve.service import Service, warnings_for_client, while_wanted
+from jnn_deploy.video import searcher
+from jnn_deploy.video.scheduler import result_of
+from jnn_deploy.video.shots import Result, Shot
+
+_TAKES_PICTURE: dict[str, Any] = {"responses": schema.ERRORS, "openapi_extra": schema.PICTURE_BODY}
+
+
+def add_picture_routes(app: fastapi.FastAPI, service: Service) -> None:
+    detector = service.detector
+
+    @app.post("/detect", response_model=schema.Record, **_TAKES_PICTURE)
+    async def detect(
+        request: Request, given: Annotated[schema.DetectParameters, fastapi.Query()]
+    ) -> Response:
+        """The body is a picture."""
+        began, queries = time.monotonic(), service.store.chosen(given.query)
+        if not queries:
+            raise JnnError("there is nothing to look for", "add a query with PUT /queries/NAME")
+        search = Search.of({**service.options, **given.options(), "color": "rgb"})
+        body = await uploads.read_picture(request)
+
+        def prepared() -> tuple[searcher.Request, list[str]]:
+            uploads.check_pictures([body], service.limits)
+            with warnings_for_client() as said:
+                bound = detector.bind_ids(dict(enumerate(queries)), search)
+                pixels = to_pixels(body, "rgb")
+            return searcher.Request(pixels, bound), said + bound.advice(pixels.shape[1::-1])  # type: ignore[arg-type]
+
+        async def searched() -> Response:
+            asked, warnings = await service.aside(prepared)
+            rows = await asyncio.wrap_future(service.searcher.submit(asked, "clients"))
+            service.seconds.observe(time.monotonic() - began)
+            shot = Shot("request", 0, 0.0, asked.frame)
+            return _answer(result_of(asked.search, shot, rows), warnings)
+
+        with service.admitted():
+            return await while_wanted(request, searched())
+
+    @functools.lru_cache(maxsize=1)  # so that a correction does not embed the photo again
+    def tally_of(body: bytes, boxes: tuple[Rect, ...], query: Query | None, name: str) -> Any:
+        photo = to_picture(body)
+        return tally.Tally(detector, photo, query or tally.query_of(photo, boxes, name), boxes)
+
+    def counted(body: bytes, given: schema.CountParameters) -> Response:
+        uploads.check_pictures([body], service.limits)
+        query = service.store.chosen([given.query])[0] if given.query else None
+        if bool(query) == bool(given.box):
+            raise JnnError("counting needs one example", "give box=X1,Y1,X2,Y2, or query=NAME")
+        with warnings_for_client() as said:
+            photo = to_picture(body)
+            boxes, added, unlike = (
+                tally.checked_boxes(
+                    [box.split(",") for box in getattr(given, key)], photo.size, key
+                )
+                for key in ("box", "added", "unlike")
+            )
+            if (given.match or (query.match if query else "appearance")) == "appearance":
+                found = tally_of(body, tuple(boxes), query, given.name).count(added, unlike)
+            else:
+                example = query or boxes + added
+                found = detector.count(photo, example, unlike, name=given.name, match=given.match)
+        shot = Shot("request", 0, 0.0, np.asarray(photo))
+        result = as_result(shot, in_reading_order(found), given.query or given.name)
+        doubtful = int((found.confidence < tally.DOUBTFUL).sum())
+        return _answer(result, said, count=len(found), doubtful=doubtful)
+
+    @app.post("/count", response_model=schema.Count, **_TAKES_PICTURE)
+    async def count(
+        request: Request, given: Annotated[schema.CountParameters, fastapi.Query()]
+    ) -> Response:
+        """The body is a picture. Its things come in reading order."""
+        body = await uploads.read_picture(request)
+        with service.admitted():
+            answer = asyncio.wrap_future(service.counter.submit(counted, body, given))
+            return await while_wanted(request, answer)
+
+    @app.post("/picture", response_class=Response, **_TAKES_PICTURE)
+    async def picture(request: Request) -> Response:
+        """The picture as a search sees it, as a JPEG: for formats that a browser cannot show."""
+        body = await uploads.read_picture(request)
+
+        def converted() -> Response:
+            uploads.check_pictures([body], service.limits)
+            with warnings_for_client():
+                return Response(uploads.encoded(to_picture(body)), media_type="image/jpeg")
+
+        with service.admitted():
+            return await while_wanted(request, service.aside(converted))
+
+
+def _answer(result: Result, warnings: Sequence[str], **more: int) -> Response:
+    record = result.to_record() | more
+    record.pop("model", None)  # the server's paths are its own affair
+    return JSONResponse(record | ({"warnings": list(dict.fromkeys(warnings))} if warnings else {}))
