@@ -6,6 +6,7 @@ Every query runs on every photo, with exclusive=True.
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def speed(model: Path, queries: list[Query], runs: int) -> setting.Rows:
     for precision, count in (("fp32", 1), ("auto", 1), ("auto", len(queries))):
         detector = Detector(model, precision=precision, device="cpu")
         name = f"{detector.engine.precision}, {count} queries"
-        calls[name] = lambda search=detector.bind(queries[:count]): search(frame)  # type: ignore[misc]
+        calls[name] = partial(detector.bind(queries[:count]), frame)
     times = setting.medians(calls, runs)
     slowest = times["transformers' frame branch"]
     return {name: {"ms": round(ms, 1), "x": round(slowest / ms, 2)} for name, ms in times.items()}
@@ -107,10 +108,11 @@ def following(detector: Detector, clip: Path, words: str, seconds: float) -> dic
 @sets.data_argument
 @click.argument("part", type=click.Choice(PARTS))
 @click.option("--engine", "model", type=Path, help="A bundle. Default: that of jnn-export kinds.")
+@click.option("--backend", default="auto")
 @click.option("--precision", default="auto")
 @setting.runs_option
 @setting.out_option
-def main(data: Path, part: str, model: Path | None, precision: str, runs: int, out: Path) -> None:
+def main(data: Path, part: str, model: Path | None, runs: int, out: Path, **choices: Any) -> None:
     model, trial = model or MODELS["kinds"].manifest(), sets.trial(data, "kinds")
     pictures = replace(trial, queries=[Query.of(query, match="kind") for query in trial.queries])
     rows: setting.Rows
@@ -119,9 +121,9 @@ def main(data: Path, part: str, model: Path | None, precision: str, runs: int, o
     elif part == "speed":
         rows = speed(model, pictures.queries, runs)
     else:
-        with Detector(model, precision=precision) as detector:
+        with Detector(model, **choices) as detector:
             if part == "accuracy":
-                part = f"accuracy.{detector.engine.precision}"
+                part = f"{detector.engine.backend.name}.{detector.engine.precision}"
                 rows = {"pictures": scored(detector, pictures)}
                 rows = {**rows, "names": scored(detector, trial.by_name())}
             else:

@@ -343,7 +343,7 @@ class QuerySettings:
 
 
 class Piece(Query):
-    """Cut from a photo for a count, a benchmark or a test, where a plain one is nobody's mistake."""
+    """Cut from a photo to count or to measure with, where a plain one is nobody's mistake."""
 
     calibrated = False
 

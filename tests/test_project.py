@@ -19,7 +19,7 @@ from tests.support import cases, clips, marks
 from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
-COMMANDS = ("bench", "detect", "eval", "export", "info", "match", "report", "serve", "train")
+COMMANDS = "bench count detect eval export info match report serve train".split()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CLASSES = {
     "jnn_deploy": jnn_deploy.__all__,

@@ -1,6 +1,7 @@
 """What a person decided on the review page, and the results as those decisions leave them."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from jnn_deploy.report.results import Results
 from jnn_deploy.report.totals import Rules
 
 log = logging.getLogger("jnn_deploy")
-FORMAT = 2
+FORMAT = 3
 Seconds = Annotated[float, msgspec.Meta(ge=0)]
 WRONG = -1  # in place of a query
 
@@ -39,6 +40,7 @@ class Decisions(msgspec.Struct, forbid_unknown_fields=True):
     min_seconds: Seconds = 0.0
     thresholds: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]] = {}
     finds: list[Verdict] = []
+    linking: Seconds | None = None  # the bridge that made the page's finds, if it is another
 
 
 def read_decisions(path: Path) -> Decisions:
@@ -59,6 +61,7 @@ class Review:
     thresholds: list[float]  # for each query
     finds: list[Finds]  # for each footage
     owners: list[dict[int, int]]  # for each footage, the query of each judged find, or WRONG
+    linking: float = 0.0
 
     @classmethod
     def of(
@@ -75,10 +78,23 @@ class Review:
             decisions.min_seconds if min_seconds is None else min_seconds,
         )
         # Verdicts are on the finds that the page showed, and those depend on its bridge.
-        linking = decisions.bridge if decisions.finds else rules.bridge
+        linking = decisions.bridge if decisions.linking is None else decisions.linking
+        linking = linking if decisions.finds else rules.bridge
         finds = [group(footage, linking) for footage in results.footage]
         thresholds = _thresholds(results, decisions.thresholds, conf)
-        return cls(results, rules, thresholds, finds, _owners(results, finds, decisions.finds))
+        if decisions.format < 3 and decisions.finds:
+            owners = _migrated_owners(results, finds, decisions)
+        else:
+            owners = _owners(results, finds, decisions.finds)
+        return cls(results, rules, thresholds, finds, owners, linking)
+
+    def query_of(self, number: int, find: int) -> int:
+        """The query that it counts for, or WRONG if it does not count."""
+        boxes, box = self.results.footage[number].boxes, self.finds[number].best_box[find]
+        query = int(boxes.query[box])
+        threshold = self.thresholds[query]
+        passes = threshold <= self.results.floors[query] or boxes.confidence[box] >= threshold
+        return self.owners[number].get(find, query if passes else WRONG)
 
     def counted(self, number: int) -> Footage:
         """That footage with the boxes that count, each under its final query."""
@@ -135,6 +151,20 @@ def _owners(
                 f"of {each.source}",
                 "give the results that the decisions were made on",
             )
+    return owners
+
+
+def _migrated_owners(
+    results: Results, finds: Sequence[Finds], decisions: Decisions
+) -> list[dict[int, int]]:
+    """Up to format 2, a find took in a lone box however far off. A verdict is on all its parts."""
+    wider = [group(footage, decisions.bridge, math.inf) for footage in results.footage]
+    owners = []
+    for now, then, judged in zip(
+        finds, wider, _owners(results, wider, decisions.finds), strict=True
+    ):
+        wholes = then.of_box[now.best_box].tolist()
+        owners.append({find: judged[whole] for find, whole in enumerate(wholes) if whole in judged})
     return owners
 
 

@@ -2,19 +2,23 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging import poses
+from jnn_deploy.imaging.pdf import is_pdf
 
 Indices = NDArray[np.intp]
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e7, le=1e7)]
 Point = tuple[Coordinate, Coordinate]
 _OUTAGE = 2.0  # seconds between consecutive frames of a camera
+_UNUSUAL, _SILENCE = 3, 1.0  # times the steps beside it, and for a camera seconds: an unseen gap
 
 
 class Box(msgspec.Struct, gc=False):
@@ -41,6 +45,17 @@ class Line(msgspec.Struct, gc=False):
     duration: Annotated[float, msgspec.Meta(ge=0, le=1e10)] | None = None
     resumed: bool = False
     queries: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)] | None] | None = None
+    hidden: tuple[int, ...] = ()
+    model: str | None = None
+
+
+class Clock(NamedTuple):
+    """What events need of each frame, beyond its boxes."""
+
+    duration: NDArray[np.float64]
+    resumed: NDArray[np.bool_]
+    utc: NDArray[np.float64]  # seconds since 1970; empty unless it is live
+    hidden: Mapping[int, tuple[int, ...]]  # by row
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,13 @@ class Footage:
     sought: dict[int, NDArray[np.bool_]]  # by query, the frames searched for it; empty if unknown
     boxes: Boxes
     turned: NDArray[np.float64]  # [n, 9]: a box's row and its corners, for those with an angle
+    clock: Clock | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        """A PDF's pages are each a footage."""
+        paged = is_pdf(self.source) and self.still
+        return f"{self.source}, page {self.index[0] + 1}" if paged else self.source
 
     def pose(self, box: int) -> poses.Poses:
         at = np.searchsorted(self.turned[:, 0], box)
@@ -94,6 +116,7 @@ class Recorder:
         self._frames, self._ints, self._turned = array("d"), array("q"), array("d")
         self._corners, self._scores = array("f"), array("d")
         self._sets: list[tuple[int, Mapping[str, float | None]]] = []  # each from that frame on
+        self._utc, self._hidden = array("d"), dict[int, tuple[int, ...]]()
         self._count = 0
 
     def __len__(self) -> int:
@@ -110,6 +133,10 @@ class Recorder:
             outage |= line.time - last.time > _OUTAGE * (line.frame - last.frame)
         own = -1.0 if line.duration is None else line.duration
         self._frames.extend((line.frame, line.time, own, outage, line.width, line.height))
+        if line.utc:
+            self._utc.append(_timestamp(line.utc))
+        if line.hidden:
+            self._hidden[self._count] = line.hidden
         for box in line.detections:
             if box.angle and box.corners:
                 self._turned.extend((len(self._scores), *(x for xy in box.corners for x in xy)))
@@ -125,7 +152,8 @@ class Recorder:
     def footage(self, until: float | None = None) -> Footage:
         """`until` is when the last answer stops holding, if that is known."""
         index, start, own, outage, *size = np.frombuffer(self._frames).reshape(-1, 6).T
-        segment = np.cumsum((outage > 0).astype(np.int64))
+        utc = np.frombuffer(self._utc) if len(self._utc) == self._count else np.zeros(0)
+        segment = np.cumsum((outage > 0) | _after_gaps(index, start, live=len(utc) > 0))
         closing = np.flatnonzero(np.diff(segment, append=-1))
         # Before an outage or the end, a frame lasts its own time; if that is unknown, as the last.
         before = np.where(np.diff(segment, prepend=-1) == 0, np.diff(start, prepend=0), 0)
@@ -157,4 +185,24 @@ class Recorder:
             sought,
             boxes,
             turned,
+            Clock(own.clip(0), outage > 0, utc, self._hidden),
         )
+
+
+def _after_gaps(index: np.ndarray, start: np.ndarray, live: bool) -> NDArray[np.bool_]:
+    """The frames that follow time which nobody saw: between two excerpts, or a camera's silence."""
+
+    def unusual(values: np.ndarray) -> NDArray[np.bool_]:
+        steps = np.pad(np.diff(values), 1)
+        beside = np.maximum(steps[:-2], steps[2:])
+        return (steps[1:-1] > _UNUSUAL * beside) & (beside > 0)
+
+    skipped = np.diff(start) > _SILENCE if live else unusual(index)
+    return np.append(False, unusual(start) & skipped)
+
+
+def _timestamp(utc: str) -> float:
+    try:
+        return datetime.fromisoformat(utc.replace("Z", "+00:00")).timestamp()
+    except ValueError as error:
+        raise JnnError(f"{utc!r} is no time in UTC", "give the results unedited") from error

@@ -1,7 +1,6 @@
 """What other tools get from a report: COCO labels, and files with safe names."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,14 +58,6 @@ class Coco:
             "categories": [{"id": n, "name": name} for n, name in enumerate(self._names, 1)],
         }
         write_whole(self._folder / "instances.json", json.dumps(content).encode())
-
-
-def move_into_place(made: Path, target: Path) -> None:
-    """A finished folder takes the place of an earlier one, so that no stale file stays in it."""
-    made.mkdir(exist_ok=True)
-    if target.exists():
-        target.replace(made.with_name(f"{made.name}.old"))
-    shutil.move(made, target)
 
 
 def query_files(queries: Sequence[Query], folder: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
@@ -9,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging import pdf
 from jnn_deploy.imaging.images import flatten, read_pages, to_picture
 from jnn_deploy.imaging.octaves import Octaves
 from jnn_deploy.imaging.poses import Poses
@@ -21,14 +23,30 @@ _WORTH_A_SEEK = 20.0  # seconds
 _LARGEST_CROP = 512
 
 
-def locate(source: str, media: Path | None) -> Path | None:
-    """Under `media`, by the longest tail of the source's path that is there; else as named."""
-    if "://" in source:
-        return None
+class Locator:
+    """Finds sources' files. A part of a path that two sources share stands for neither."""
+
+    def __init__(self, sources: Iterable[str], media: Path | None) -> None:
+        self._media = media
+        self._sharing = Counter(tail for source in set(sources) for tail in _tails(source))
+
+    def locate(self, source: str) -> Path | None:
+        """Where a whole path says; else under `media`, by its longest tail; else as named."""
+        tails = _tails(source)
+        if "://" in source or not tails:
+            return None
+        places = [Path(source)] if os.path.isabs(source) else []
+        if self._media:
+            own = [tail for tail in tails if self._sharing[tail] == 1 or tail == tails[0]]
+            places += [self._media.joinpath(*tail) for tail in own]
+            suffixes = sorted(VIDEO_SUFFIXES) if tails[-1] in own else []
+            places += [self._media / f"{tails[-1][0]}{suffix}" for suffix in suffixes]
+        return next((place for place in (*places, Path(source)) if os.path.isfile(place)), None)
+
+
+def _tails(source: str) -> list[tuple[str, ...]]:
     parts = [part for part in PureWindowsPath(source).parts if part != ".." and "\\" not in part]
-    places = [media.joinpath(*parts[n:]) for n in range(len(parts))] if media else []
-    places += [media / f"{parts[-1]}{s}" for s in sorted(VIDEO_SUFFIXES)] if media and parts else []
-    return next((place for place in (*places, Path(source)) if os.path.isfile(place)), None)
+    return [tuple(parts[n:]) for n in range(len(parts))]
 
 
 def pictures(
@@ -56,6 +74,11 @@ def upright_crop(picture: Image.Image, pose: Poses, margin: float = 0.0) -> Imag
 
 
 def _pages(footage: Footage, path: Path, rows: list[int]) -> Iterator[tuple[int, Image.Image]]:
+    if pdf.is_pdf(path):
+        for row in rows:
+            width, height = footage.size[row].tolist()
+            yield row, to_picture(pdf.Document(path).draw(int(footage.index[row]), (width, height)))
+        return
     by_index = {int(footage.index[row]): row for row in rows}
     for index, (page, _) in enumerate(read_pages(path) if rows else ()):
         if index in by_index:

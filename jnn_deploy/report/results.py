@@ -13,6 +13,7 @@ import numpy as np
 
 from jnn_deploy._support.files import existing_file, is_pipe
 from jnn_deploy.errors import JnnError, first_line
+from jnn_deploy.imaging.pdf import is_pdf
 from jnn_deploy.report.footage import Footage, Line, Recorder
 
 log = logging.getLogger("jnn_deploy")
@@ -26,6 +27,7 @@ class Results:
     footage: list[Footage]
     floors: list[float]  # for each query, the threshold that the run used
     stated: list[bool]  # if not, that is a guess: its lowest score, rounded down
+    model: str | None = None  # the bundle that made them, if it was not the shipped one
 
 
 def read_results(paths: Sequence[Path]) -> Results:
@@ -33,13 +35,15 @@ def read_results(paths: Sequence[Path]) -> Results:
     recorders: list[Recorder] = []
     current: dict[str, Recorder] = {}
     offsets: dict[str, float] = {}
+    model = None
     for path in paths:
         for line in _lines(path):
+            model = line.model or model
             recorder = current.get(line.source)
             last = recorder.last if recorder else None
             if last and line.utc and last.utc:
                 offsets[line.source] = _continue_camera(line, last, offsets.get(line.source, 0.0))
-            elif not last or line.frame <= last.frame or line.time < last.time:
+            elif not last or _begins_anew(line, last):
                 recorder = current[line.source] = Recorder(line.source, names)
                 recorders.append(recorder)
             assert recorder is not None
@@ -57,7 +61,12 @@ def read_results(paths: Sequence[Path]) -> Results:
     for each in footage:
         np.minimum.at(lowest, each.boxes.query, each.boxes.confidence)
     floors = [stated.get(name, math.floor(100 * lowest[n]) / 100) for name, n in names.items()]
-    return Results(list(names), footage, floors, [name in stated for name in names])
+    return Results(list(names), footage, floors, [name in stated for name in names], model)
+
+
+def _begins_anew(line: Line, last: Line) -> bool:
+    is_page = line.duration == 0 and is_pdf(line.source)
+    return is_page or line.frame <= last.frame or line.time < last.time
 
 
 def _lines(path: Path) -> Iterator[Line]:
@@ -101,9 +110,9 @@ def _refuse_repeats(footage: Sequence[Footage], names: Sequence[str]) -> None:
     seen: set[tuple[str, int]] = set()
     for each in footage:
         for query in {*each.sought, *np.unique(each.boxes.query).tolist()}:
-            if (each.source, query) in seen:
+            if (each.label, query) in seen:
                 raise JnnError(
                     f"{each.source} is in the results twice for {names[query]!r}",
                     "give one run of it, or name each source as NAME=PATH in jnn-detect",
                 )
-            seen.add((each.source, query))
+            seen.add((each.label, query))

@@ -7,15 +7,18 @@ import json
 import math
 import zlib
 from collections.abc import Sequence
-from importlib import resources
 
 import numpy as np
 from PIL import Image
 
+from jnn_deploy._support.pages import assembled
+from jnn_deploy.query import Query
 from jnn_deploy.report.decisions import FORMAT, Review
+from jnn_deploy.report.events import Happening
 from jnn_deploy.report.tables import Total
 
 MOST_PICTURES = 10_000  # the best finds get one
+MOST_EVENT_PICTURES = 2000  # the first
 _CROP_SIDE = 144
 _FRAME_PIXELS = 400_000_000  # over all whole frames: about 40 MB
 
@@ -26,16 +29,31 @@ class Album:
     def __init__(self, frames: int) -> None:
         self.crops: dict[tuple[int, int], str] = {}
         self.frames: dict[tuple[int, int], str] = {}
+        self.events: dict[tuple[int, int | None], str] = {}  # by footage and box
+        self.queries: dict[str, str] = {}
         self._side = int(np.clip(math.sqrt(_FRAME_PIXELS / 0.6 / max(1, frames)), 256, 1280))
 
     def add_crop(self, footage: int, find: int, crop: Image.Image) -> None:
         self.crops[footage, find] = _jpeg(crop, _CROP_SIDE, 80)
 
+    def add_event(self, footage: int, box: int, crop: Image.Image) -> None:
+        self.events[footage, box] = _jpeg(crop, _CROP_SIDE, 70)
+
+    def add_query(self, query: Query) -> None:
+        for picture in query.pictures[:1]:
+            self.queries[query.name] = _jpeg(picture, _CROP_SIDE, 85)
+
     def add_frame(self, footage: int, row: int, picture: Image.Image) -> None:
         self.frames[footage, row] = _jpeg(picture, self._side, 65)
 
 
-def render(review: Review, totals: Sequence[Total], album: Album, notes: Sequence[str]) -> bytes:
+def render(
+    review: Review,
+    totals: Sequence[Total],
+    album: Album,
+    notes: Sequence[str],
+    events: Sequence[Happening] = (),
+) -> bytes:
     data = _data(review, totals)
     data["key"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:20]
     data["notes"] = notes
@@ -43,19 +61,19 @@ def render(review: Review, totals: Sequence[Total], album: Album, notes: Sequenc
     first_rows = np.cumsum([0, *(len(footage.start) for footage in review.results.footage)])
     data["crops"] = {int(first_finds[n] + find): x for (n, find), x in album.crops.items()}
     data["pictures"] = {int(first_rows[n] + row): x for (n, row), x in album.frames.items()}
-    folder = resources.files("jnn_deploy.report") / "page"
-    look = resources.files("jnn_deploy._support") / "look.css"
-    scripts = [folder / name for name in ("totals.js", "session.js", "report.js")]
-    parts = {
-        "/* style */": "".join(f.read_text("utf-8") for f in (look, folder / "report.css")),
-        "/* script */": "\n".join(script.read_text("utf-8") for script in scripts),
-        '"data"</script>': json.dumps(data).replace("<", "\\u003c")
-        + "</script>",  # users' text last
-    }
-    page = (folder / "index.html").read_text("utf-8")
-    for marker, content in parts.items():
-        page = page.replace(marker, content, 1)
-    return page.encode()
+    data["examples"] = [album.queries.get(name) for name in review.results.names]
+    data["events"] = [
+        {
+            **{key: getattr(event, key) for key in ("type", "time", "track", "place", "direction")},
+            "source": number,
+            "find": None if find is None else int(first_finds[number] + find),
+            "picture": album.events.get((number, box)),
+        }
+        for event, number, find, box in events
+    ]
+    content = json.dumps(data).replace("<", "\\u003c")
+    page = assembled("jnn_deploy.report", "report.css", "report.js")
+    return page.replace('"data"</script>', f"{content}</script>", 1).encode()
 
 
 def _data(review: Review, totals: Sequence[Total]) -> dict[str, object]:
@@ -84,7 +102,14 @@ def _data(review: Review, totals: Sequence[Total]) -> dict[str, object]:
         for name, part in parts.items():
             columns.setdefault(name, []).append(part.astype(name.split()[0].lower()))
         last = rows + len(footage.start)
-        sources.append({"name": footage.source, "still": footage.still, "rows": [rows, last]})
+        sources.append(
+            {
+                "name": footage.source,
+                "label": footage.label,
+                "still": footage.still,
+                "rows": [rows, last],
+            }
+        )
         verdicts |= {finds + find: owner for find, owner in owners.items()}
         rows, finds, segments = last, finds + len(best), segments + int(footage.segment[-1]) + 1
     covered = np.zeros((len(results.names), 2))
@@ -97,6 +122,7 @@ def _data(review: Review, totals: Sequence[Total]) -> dict[str, object]:
         "thresholds": review.thresholds,
         "steps": steps,
         "bridge": review.rules.bridge,
+        "linking": review.linking,
         "minSeconds": review.rules.min_seconds,
         "covered": (covered[:, 0] / np.maximum(covered[:, 1], 1e-12)).tolist(),
         "sources": sources,

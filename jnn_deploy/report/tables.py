@@ -40,10 +40,10 @@ def totals(review: Review) -> list[Total]:
 def write_tables(rows: Sequence[Total], review: Review, folder: Path) -> None:
     names, all_queries = review.results.names, dict[str, float]()
     for row in rows:
-        all_queries[row.footage.source] = all_queries.get(row.footage.source, 0) + row.whole.seconds
+        all_queries[row.footage.label] = all_queries.get(row.footage.label, 0) + row.whole.seconds
 
     def total(row: Total) -> list[object]:
-        seconds, source = row.whole.seconds, row.footage.source
+        seconds, source = row.whole.seconds, row.footage.label
         watched = (
             0 if row.footage.still else sum(b - a for a, b in observed(row.footage, row.query))
         )
@@ -73,7 +73,7 @@ def _appearance_rows(rows: Sequence[Total], names: Sequence[str]) -> Iterator[li
         for each in row.appearances:
             times = each.start, each.end, each.seconds
             yield [
-                row.footage.source,
+                row.footage.label,
                 names[row.query],
                 *times,
                 each.boxes,
@@ -83,10 +83,10 @@ def _appearance_rows(rows: Sequence[Total], names: Sequence[str]) -> Iterator[li
 
 
 def _count_rows(rows: Sequence[Total], review: Review) -> Iterator[list[object]]:
-    stills = (footage.source for footage in review.results.footage if footage.still)
+    stills = (footage.label for footage in review.results.footage if footage.still)
     counts = {source: [0] * len(review.results.names) for source in stills}
     for row in (row for row in rows if row.footage.still):
-        counts[row.footage.source][row.query] += row.whole.boxes
+        counts[row.footage.label][row.query] += row.whole.boxes
     return ([source, *each] for source, each in counts.items())
 
 

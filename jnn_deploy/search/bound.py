@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jnn_deploy.bundle.named import SHIPPED, name_of
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.detections import Detections
 from jnn_deploy.engines.contract import Engine, Handle
@@ -74,6 +76,14 @@ class BoundSearch:
         """As logits, by class id."""
         limits = np.clip(list(self.conf.values()), 1e-9, 1 - 1e-9)
         return dict(zip(self.conf, np.log(limits / (1 - limits)).tolist(), strict=True))
+
+    @cached_property
+    def model(self) -> str | None:
+        """What opens its own model again, unless that is the shipped one."""
+        bundle = self.engine.backend.bundle
+        if bundle is None or bundle.path == SHIPPED:
+            return None
+        return name_of(bundle.path) or str(bundle.path.absolute())
 
     @property
     def engines(self) -> list[Engine]:

@@ -1,4 +1,4 @@
-"""The latest events, for clients that connect or come back. With a file, they outlast the server."""
+"""The latest events, for clients that connect or come back. A file keeps them over a restart."""
 
 import json
 import threading

@@ -41,7 +41,7 @@ class Pipeline:
         self._inferring = True
         self.dropped: Counter[str] = Counter()
         clips = deque(reader for reader in readers if reader.path and not reader.still)
-        queues = [deque([reader]) for reader in readers if not reader.path]
+        queues = [deque([reader]) for reader in readers if not (reader.path or reader.still)]
         queues += [clips] * min(len(clips), OPEN_FILES)
         queues += filter(None, [deque(reader for reader in readers if reader.still)])  # in order
         self._reading = len(queues) + endless

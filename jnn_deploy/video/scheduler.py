@@ -44,7 +44,7 @@ def result_of(search: "BoundSearch", shot: Shot, rows: Rows, searched: bool = Tr
     found = Detections.from_rows(rows[: search.options.max_det], search.names)
     where = shot.source, shot.index, shot.time, width, height
     rest = shot.utc, shot, search.options.color, searched, search.conf
-    return Result(*where, found, search.names, *rest)
+    return Result(*where, found, search.names, *rest, model=search.model)
 
 
 class Scheduler:

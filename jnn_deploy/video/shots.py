@@ -63,6 +63,9 @@ class Result:
     searched: bool = True  # false if its things were followed from an earlier search
     thresholds: Mapping[int, float] = field(default_factory=dict, repr=False)  # by class_id
     hidden: tuple[int, ...] = ()  # the ids of still things that something is in front of
+    model: str | None = field(
+        default=None, repr=False
+    )  # its bundle, unless that is the shipped one
 
     @property
     def live(self) -> bool:
@@ -94,6 +97,7 @@ class Result:
             "queries": {name: self.thresholds.get(n) for n, name in self.queries.items()},
         }
         record |= {"hidden": list(self.hidden)} if self.hidden else {}
+        record |= {"model": self.model} if self.model else {}
         record |= {"resumed": True} if self.shot.resumed else {}
         return record | ({"utc": self.utc.isoformat(timespec="milliseconds")} if self.utc else {})
 

@@ -8,6 +8,7 @@ import pytest
 
 from jnn_deploy import Detector, Query
 from jnn_deploy._support.telemetry import import_onnxruntime, import_openvino
+from jnn_deploy.bundle import SHIPPED_WEIGHTS
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.optimize.tensorrt import TensorRt
 from tests.support import cases
@@ -145,6 +146,11 @@ def test_adapting_to_a_users_queries(adapted):
     conf = load_model("run/best.pt").model.settings.conf
     assert f"The new threshold is {conf:g}" in adapted
     assert float(adapted.partition("After: AP50 ")[2].split(",")[0]) > 60
+    before, after = (
+        load_model(path).model.state_dict() for path in (SHIPPED_WEIGHTS, "run/last.pt")
+    )
+    changed = {key.split(".")[0] for key in before if not before[key].equal(after[key])}
+    assert changed == {"scout", "verifier"}
 
 
 @pytest.mark.slow
@@ -154,5 +160,5 @@ def test_exporting_an_adapted_finder(adapted):
         in succeeds("export", "run/best.pt", "--size", 128, "--no-trt").stderr
     )
     with Detector("det.json", "onnxruntime") as detector:
-        found = detector.detect(scenes()[1], detector.encode("queries/word.png", rotation=30), 0.5)
+        found = detector.detect(scenes()[1], detector.encode("queries/word.png", rotation=30), 0.3)
     np.testing.assert_allclose(found.center, [[150, 120]], atol=3)

@@ -1,4 +1,4 @@
-"""The two pages in headless Chromium. Screenshots go to out/screenshots."""
+"""The review page in headless Chromium. Screenshots go to out/screenshots."""
 
 import csv
 import json
@@ -7,15 +7,15 @@ import time
 import numpy as np
 import pytest
 
-from jnn_deploy import Query
 from tests.support import clips
 from tests.support.commands import ROOT, python, succeeds
 from tests.support.figures import record
 from tests.support.marks import Scene
 from tests.support.results import box, line, write
-from tests.support.running import browser_page, server
+from tests.support.running import browser_page
 
 pytestmark = pytest.mark.slow
+WIDTHS = pytest.mark.parametrize("width", [390, 1280])
 SHOTS = ROOT / "out" / "screenshots"
 NAMES = ["<img src=x onerror=alert(1)>", "=b", "c"]
 
@@ -117,34 +117,104 @@ print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM
     assert kilobytes < 500_000
 
 
-def test_the_servers_page(work):
-    scene = Scene((960, 540))
-    for n in range(5):
-        scene.put("word", (130 + 170 * n, 120 + 70 * n), 140 - 15 * n)
-    scene.picture.save("scene.png")
-    clips.write("clip.mp4", [scene.pixels] * 5)
-    with server() as (_, address), browser_page() as (page, asked):
-        page.goto(address)
-        page.set_input_files("#open", "scene.png")
-        page.wait_for_selector("text=Now drag a box")
-        at = page.locator("#view").bounding_box()
-        zoom = at["width"] / 960
-        page.mouse.move(at["x"] + 60 * zoom, at["y"] + 96 * zoom)
-        page.mouse.down()
-        page.mouse.move(at["x"] + 200 * zoom, at["y"] + 144 * zoom)
-        page.mouse.up()
-        page.fill("#name", "<b>plate")
-        page.click("#add")
-        page.wait_for_selector("text=5 found")
-        page.screenshot(path=SHOTS / "server.png")
-        page.locator("#threshold").fill("0.6")
-        with page.expect_download() as download:
-            page.click("text=Save")
-        download.value.save_as("q.jnnq")
-        page.evaluate("document.getElementById('status').textContent = ''")
-        page.set_input_files("#open", "clip.mp4")
-        page.wait_for_selector("text=Searched in")
-        page.screenshot(path=SHOTS / "server-video.png")
-        assert page.inner_text("#queries").split()[:2] == ["<b>plate", "5"]
-        assert all(url.startswith((address, "blob:", "data:")) for url in asked)
-    assert (Query.load("q.jnnq").name, Query.load("q.jnnq").conf) == ("<b>plate", 0.6)
+def opened(page, path):
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-ready]")
+    return page
+
+
+def downloaded(page, act, name):
+    with page.expect_download() as download:
+        act()
+    download.value.save_as(name)
+
+
+@pytest.fixture
+def shelf(work):
+    """A report on three photos with thirty long names."""
+    names = [f"a pack of something, number {n}" for n in range(30)]
+    for n in range(3):
+        Scene((100, 100), n).picture.save(f"{n}.png")
+    boxes = [box(names[k // 3], 0.9 - k / 100, (9 * k, 9, 9 * k + 9, 30)) for k in range(6)]
+    write(line(0, 0, boxes, f"{n}.png", 0, names) for n in range(3))
+    succeeds("report", "r.jsonl", "--out", "out")
+    return work / "out/index.html"
+
+
+@WIDTHS
+def test_counts_are_rows_of_numbers_and_the_header_covers_nothing(shelf, width):
+    with browser_page(width) as (page, _):
+        row = opened(page, shelf).locator("#counts tbody tr").first
+        row.scroll_into_view_if_needed()
+        number = row.locator("td").nth(1).bounding_box()
+        assert (number["height"] < 40, number["x"] + number["width"] < width) == (True, True)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.locator(".find").last.scroll_into_view_if_needed()
+        page.locator("#query").click(trial=True)
+        page.screenshot(path=SHOTS / f"counts-{width}.png", full_page=True)
+
+
+@WIDTHS
+def test_a_verdict_given_twice_stays_and_a_moved_find_can_be_confirmed(shelf, width):
+    with browser_page(width) as (page, _):
+        cards = opened(page, shelf).locator(".find")
+        cards.first.locator("[data-act=wrong]").dblclick()
+        cards.first.locator("img").click()
+        assert page.inner_text("#verdict") == "wrong"
+        page.click("#viewer [data-act=wrong]")
+        assert page.inner_text("#tally") == "8 counted"
+        cards.nth(1).locator("[data-act=move]").click()
+        page.select_option("#give", index=2)
+        page.select_option("#query", index=1)
+        page.locator(".find.moved [data-act=right]").click()
+        assert (page.inner_text("#tally"), page.is_visible("#differs")) == ("10 counted", True)
+        page.click("#reset")
+        assert (page.inner_text("#tally"), page.is_visible("#differs")) == ("9 counted", False)
+
+
+@WIDTHS
+def test_two_tabs_keep_each_others_decisions_and_a_saved_page_holds_them(shelf, work, width):
+    with browser_page(width) as (page, _):
+        tabs = [opened(page, shelf), opened(page.context.new_page(), shelf)]
+        for n, tab in enumerate([*tabs, *tabs]):
+            tab.locator(".find [data-act=wrong]").nth(n).click()
+        tabs[1].click("#undo")
+        opened(page, shelf).select_option("#query", index=0)
+        assert page.inner_text("#tally") == "6 counted"
+        downloaded(page, lambda: page.click("#send"), "sent.html")
+    with browser_page(width) as (page, _):
+        opened(page, work / "sent.html").select_option("#query", index=0)
+        assert page.inner_text("#tally") == "6 counted"
+
+
+@WIDTHS
+def test_decisions_mean_the_same_under_another_bridge(work, width):
+    shown = [*range(10), *range(15, 25), *range(60, 70)]
+    write(line(n, n / 10, [box("a", 0.9 - n / 1000)] * (n in shown)) for n in range(80))
+    with browser_page(width) as (page, _):
+        for out, flags in (("a", []), ("b", ["--decisions", "d.json", "--bridge", 1])):
+            succeeds("report", "r.jsonl", "--out", out, *flags)
+            opened(page, work / out / "index.html").locator(".find [data-act=wrong]").first.click()
+            downloaded(page, lambda: page.keyboard.press("Control+s"), "d.json")
+        assert page.inner_text("#tally").startswith("2.00 s")
+        strip = page.locator("#timeline canvas").first
+        strip.click(position={"x": 0.8 * strip.bounding_box()["width"], "y": 5})
+        assert "0:06.0" in page.inner_text("#caption")
+    succeeds("report", "r.jsonl", "--out", "c", "--decisions", "d.json")
+    assert "clip,a,2.000" in (work / "c/totals.csv").read_text()
+
+
+def test_a_wrong_find_takes_its_events_with_it(work):
+    clips.write("clip.mp4", [Scene((100, 100)).pixels] * 20)
+    things = [
+        [box("a", 0.9, (4 * n, y, 4 * n + 10, y + 10)) | {"track": y} for y in (10, 60)]
+        for n in range(20)
+    ]
+    write(line(n, n / 10, boxes, "clip.mp4") for n, boxes in enumerate(things))
+    succeeds("report", "r.jsonl", "--out", "out", "--line", "gate=50,100,50,0")
+    with browser_page() as (page, _):
+        rows = opened(page, work / "out/index.html").locator("#event-list tbody tr")
+        assert (rows.count(), rows.locator("img").count()) == (4, 4)
+        rows.last.click()
+        page.click("#viewer [data-act=wrong]")
+        assert rows.count() == 2

@@ -9,6 +9,7 @@ import numpy as np
 from jnn_deploy.bundle import open_bundle
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from tests.support import narrow_owl
 
 EXPECTED = Path(__file__).parents[1] / "reference" / "expected"
 RECOGNIZERS = ("authors-recognizer", "koch-batchnorm")
@@ -45,6 +46,10 @@ def folder(name, root):
     if name == "planned" and not out.exists():
         shutil.copytree(root / "darknet", out)
         export(out / "det.json", Export(precision="fp32", max_queries=2, trt=True))
+    if name == "kinds" and not (out / "done").exists():
+        job = Export(out, settings={"size": 128}, precision="fp32", trt=False, force=True)
+        export(narrow_owl.write(out / "owl"), job)
+        (out / "done").touch()
     if not (out / "done").exists():
         if name in NARROW:
             out.mkdir(exist_ok=True)

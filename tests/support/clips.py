@@ -32,11 +32,21 @@ def yuv(bgr, matrix="bt601", full=False):
     )
 
 
-def write(path, frames, times=None, rate=10, audio=False, rotation=0, options=None, gop=10):
+def write(
+    path,
+    frames,
+    times=None,
+    rate=10,
+    audio=False,
+    rotation=0,
+    options=None,
+    gop=10,
+    codec="libx264",
+):
     frames = list(frames)
     times = times or [n / rate for n in range(len(frames))]
     with av.open(str(path), "w", options=options or {}) as file:
-        video = file.add_stream("libx264", rate, time_base=Fraction(1, 1000))
+        video = file.add_stream(codec, rate, time_base=Fraction(1, 1000))
         video.height, video.width = frames[0].shape[:2]
         video.pix_fmt = "yuv444p" if video.width % 2 or video.height % 2 else "yuv420p"
         video.codec_context.time_base = Fraction(1, 1000)
@@ -87,7 +97,9 @@ class Camera:
 
     PASSWORD = "s3cr3t-pw"
 
-    def __init__(self, folder, size=(64, 64)):
+    def __init__(self, folder, size=(64, 64), picture=None):
+        """`picture` gives the pixels of each frame from its number."""
+        self._picture = picture or (lambda count: spots.frame(size, red=(1, 2)))
         beside = Path(sys.prefix, "tools", "bin")
         self._program = shutil.which("mediamtx", path=f"{beside}{os.pathsep}{os.environ['PATH']}")
         if not self._program:
@@ -139,7 +151,7 @@ class Camera:
         return self._sent[int(np.packbits(stripes)[0])]
 
     def _capture(self, count):
-        pixels, number = spots.frame(self._size, red=(1, 2)), np.uint8(count % 256)
+        pixels, number = self._picture(count).copy(), np.uint8(count % 256)
         pixels[:6] = 255 * np.repeat(np.unpackbits(number), self._size[0] // 8)[:, None]
         self._sent[int(number)] = time.monotonic()
         frame = av.VideoFrame.from_ndarray(pixels, "bgr24")

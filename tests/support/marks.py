@@ -49,3 +49,20 @@ class Scene:
 
 def iou(box, corners):
     return plain.iou(box, [*corners.min(0), *corners.max(0)])
+
+
+def tray(side, count):
+    """A picture of that many discs, their centres, and a box around the first."""
+    rng, step = np.random.default_rng(side), round(1.5 * side)
+    scene = Scene((10 * step, (count // 8 + 2) * step))
+    cells = rng.permutation(9 * (count // 8 + 1))[:count]
+    centres = step * (1 + np.column_stack([cells % 9, cells // 9])) + rng.integers(
+        -2, 3, (count, 2)
+    )
+    for centre in centres:
+        scene.put("o", centre, side, rng.uniform(0, 20))
+    return (
+        scene.picture,
+        centres,
+        [*(centres[0] - side // 2).tolist(), *(centres[0] + side // 2).tolist()],
+    )

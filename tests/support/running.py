@@ -21,13 +21,17 @@ def server(*arguments):
 
 
 @contextmanager
-def browser_page():
+def browser_page(width=1366):
     """Yields the page and the addresses that it asked for. A script error fails the test."""
     api = pytest.importorskip("playwright.sync_api")
     chromium = shutil.which("chromium") or pytest.skip("chromium is not on the path")
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        page, asked, errors = browser.new_page(viewport={"width": 1366, "height": 768}), [], []
+        context = browser.new_context(
+            viewport={"width": width, "height": 768}, has_touch=width < 500
+        )
+        page, asked, errors = context.new_page(), [], []
+        page.set_default_timeout(20_000)
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         yield page, asked

@@ -9,7 +9,7 @@ from torch import Tensor
 from jnn_deploy.models.finder.verifier import HUES, Embedding
 
 _EXCUSED = 0.75  # of the way to the example's colours: all the way would count as a perfect match
-_SLACK, _GAIN = 0.22, 60.0
+_SLACK, _SATURATED_SLACK, _CONTRAST_SLACK, _GAIN = 0.14, 0.3, 0.5, 120.0
 
 
 def excused(crop: Embedding, example: Embedding, wishes: Tensor) -> Embedding:
@@ -17,11 +17,20 @@ def excused(crop: Embedding, example: Embedding, wishes: Tensor) -> Embedding:
     return crop._replace(colour=crop.colour + share * (example.colour - crop.colour))
 
 
-def penalty(crop: Embedding, example: Embedding, notes: Tensor, wishes: Tensor) -> Tensor:
+def penalty(
+    crop: Embedding, example: Embedding, notes: Tensor, wishes: Tensor, step: Tensor
+) -> Tensor:
     """[P, 1]: for how far the cells' colours, with exposure evened out, and the contrast differ."""
     inside = notes[..., 1:2].square()
-    difference = (crop.colour[..., HUES:] - example.colour[..., HUES:]).abs().sum(2, keepdim=True)
-    distance = (inside * difference).sum(1) / (inside.sum(1) + 1e-3)
+    inside = inside / (inside.sum(1, keepdim=True) + 1e-3)
+    own, difference = example.colour[..., HUES:], (crop.colour - example.colour)[..., HUES:]
+    # The mean's difference does not depend on how well the crop is placed yet.
+    by_cell = (inside * difference.abs()).sum(1)
+    distance = ((inside * difference).sum(1).abs() + 0.5 * by_cell).sum(1, keepdim=True)
+    saturation = (inside * own[..., 1:].abs()).sum(1).sum(1, keepdim=True)
     crop_contrast, contrast = (x.tone[:, 1:] - x.tone[:, :1] for x in (crop, example))
-    faded = 0.5 * F.relu((crop_contrast - contrast).abs() - 0.35)
-    return wishes[:, 1:] * _GAIN * F.relu(distance + faded - _SLACK)
+    faded = 0.6 * F.relu((crop_contrast - contrast).abs() - _CONTRAST_SLACK)
+    # A crop that the verifier would move by `step` shows some of what is around the thing.
+    misplaced = 2 * F.relu(step.abs().sum(1, keepdim=True) - 0.08) * (saturation + 0.3)
+    slack = _SLACK + _SATURATED_SLACK * saturation + misplaced
+    return wishes[:, 1:] * _GAIN * F.relu(distance + faded - slack)

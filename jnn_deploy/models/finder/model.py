@@ -122,7 +122,7 @@ class Finder(Model, Stages):
         crop, example = Embedding(*seen), Embedding(*known)
         answers = self.verifier.compare(colouring.excused(crop, example, wishes), example, notes)
         logit = answers[:, :1] + agreement.evidence(grey, stencil)
-        logit = logit - colouring.penalty(crop, example, notes, wishes)
+        logit = logit - colouring.penalty(crop, example, notes, wishes, answers[:, 1:5])
         return [torch.cat([logit, answers[:, 1:]], 1)]
 
 

@@ -1,20 +1,19 @@
-// A person's thresholds and verdicts: with undo, kept across reloads, and saved as a file.
+// A person's thresholds and verdicts: with undo, shared by tabs, and saved as a file.
 
-class Session {
-  constructor(data, columns) {
-    this.data = data;
-    this.columns = columns;
-    this.history = [];
+import { WRONG } from "./totals.js";
+
+export class Session {
+  // A page that was saved with its decisions has them in `data.sent`.
+  constructor(data, columns, onOtherTab) {
+    Object.assign(this, { data, columns, history: [], kept: true });
     this.thresholds = [...data.thresholds];
     this.verdicts = new Map(Object.entries(data.verdicts).map(([find, owner]) => [+find, owner]));
     this.asMade = this.snapshot();
-    this.kept = true;
-    try {
-      const saved = localStorage.getItem(`jnn-report ${data.key}`);
-      if (saved) this.restore(saved);
-    } catch {
-      this.kept = false; // the browser forbids storage for this file
-    }
+    if (data.sent) this.restore(data.sent.snapshot);
+    this.key = `jnn-report ${data.key}${data.sent?.time ?? ""}`;
+    this.load();
+    addEventListener("storage", ({ key }) => key === this.key && (this.load(), onOtherTab()));
+    addEventListener("focus", () => (this.load(), onOtherTab()));
   }
 
   snapshot() {
@@ -27,32 +26,55 @@ class Session {
     this.verdicts = new Map(verdicts);
   }
 
-  // Changes that share a `gesture`, such as one drag of the slider, are undone together.
-  change(apply, gesture = null) {
-    if (gesture === null || gesture !== this.gesture) this.history.push(this.snapshot());
-    this.gesture = gesture;
-    apply();
-    this.keep();
-  }
-
-  undo() {
-    if (this.history.length) this.restore(this.history.pop());
-    this.gesture = null;
-    this.keep();
-  }
-
-  keep() {
+  load() {
     try {
-      localStorage.setItem(`jnn-report ${this.data.key}`, this.snapshot());
+      const saved = this.kept && localStorage.getItem(this.key);
+      if (saved) this.restore(saved);
     } catch {
-      this.kept = false;
+      this.kept = false; // the browser forbids storage for this file
     }
   }
 
-  // Giving the same verdict again takes it back.
+  // Only what is named changes, on top of what any tab has stored. Gives the change that undoes it.
+  apply({ thresholds = [], verdicts = [] }) {
+    this.load();
+    const before = {
+      thresholds: thresholds.map(([query]) => [query, this.thresholds[query]]),
+      verdicts: verdicts.map(([find]) => [find, this.verdicts.get(find)]),
+    };
+    for (const [query, value] of thresholds) this.thresholds[query] = value;
+    for (const [find, owner] of verdicts) owner === undefined ? this.verdicts.delete(find) : this.verdicts.set(find, owner);
+    try {
+      localStorage.setItem(this.key, this.snapshot());
+    } catch {
+      this.kept = false;
+    }
+    return before;
+  }
+
+  // Changes that share a `gesture`, such as one drag of the slider, are undone together.
+  change(what, gesture = null) {
+    const before = this.apply(what);
+    if (gesture === null || gesture !== this.gesture) this.history.push(before);
+    this.gesture = gesture;
+  }
+
+  undo() {
+    if (this.history.length) this.apply(this.history.pop());
+    this.gesture = null;
+  }
+
+  // With no owner, the verdict is taken back.
   judge(find, owner) {
-    const again = this.verdicts.get(find) === owner;
-    this.change(() => (again ? this.verdicts.delete(find) : this.verdicts.set(find, owner)));
+    this.load();
+    if (this.verdicts.get(find) !== owner) this.change({ verdicts: [[find, owner]] });
+  }
+
+  reset() {
+    this.load();
+    const [thresholds, verdicts] = JSON.parse(this.asMade), made = new Map(verdicts);
+    const finds = new Set([...made.keys(), ...this.verdicts.keys()]);
+    this.change({ thresholds: [...thresholds.entries()], verdicts: [...finds].map((find) => [find, made.get(find)]) });
   }
 
   // Whether a query's boxes are still those that the report was made with.
@@ -64,7 +86,15 @@ class Session {
     return same && thresholds[query] === this.thresholds[query];
   }
 
+  // As Review.query_of: the query that a find counts for, or WRONG.
+  queryOf(find) {
+    const query = this.columns.findQuery[find], threshold = this.thresholds[query];
+    const passes = threshold <= this.data.floors[query] || this.columns.findScore[find] >= threshold;
+    return this.verdicts.get(find) ?? (passes ? query : WRONG);
+  }
+
   decisions() {
+    this.load();
     const { data, columns } = this;
     const finds = [...this.verdicts].map(([find, owner]) => {
       const query = columns.findQuery[find];
@@ -79,6 +109,7 @@ class Session {
       };
     });
     const thresholds = Object.fromEntries(data.names.map((name, q) => [name, this.thresholds[q]]));
-    return { format: data.format, bridge: data.bridge, min_seconds: data.minSeconds, thresholds, finds };
+    const { format, bridge, linking, minSeconds } = data;
+    return { format, bridge, linking, min_seconds: minSeconds, thresholds, finds };
   }
 }

@@ -1,9 +1,9 @@
 // Screen time and counts: the same sums as totals.py, on the columns that review_page.py packs.
 
 const SLACK = 1e-5;
-const WRONG = -1;
+export const WRONG = -1;
 
-async function unpackColumns(packed) {
+export async function unpackColumns(packed) {
   const columns = {};
   for (const [key, text] of Object.entries(packed)) {
     const [type, name] = key.split(" ");
@@ -17,7 +17,7 @@ async function unpackColumns(packed) {
 }
 
 // For each source, a map from query to {seconds, boxes, spans}; and which finds were counted.
-function countTotals(data, columns, thresholds, verdicts) {
+export function countTotals(data, columns, thresholds, verdicts) {
   const { start, end, segment, boxFrame, boxFind, boxStep, findQuery, findSource } = columns;
   const least = thresholds.map((t, q) => (t > data.floors[q] ? data.steps.indexOf(t) : 0));
   const owners = Int32Array.from(findQuery);

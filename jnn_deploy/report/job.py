@@ -1,0 +1,28 @@
+"""What jnn-report was asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jnn_deploy.events.places import Places
+from jnn_deploy.query import Query
+
+
+@dataclass(frozen=True)
+class Reporting:
+    results: Sequence[Path]
+    out: Path
+    media: Path | None = None
+    min_seconds: float | None = None
+    bridge: float | None = None
+    conf: Mapping[str | None, float] = field(default_factory=dict)  # None stands for every query
+    decisions: Path | None = None
+    teach: Sequence[Query] = ()
+    into: Path | None = None
+    crops: bool = False
+    coco: bool = False
+    force: bool = False
+    inputs: Sequence[Path] = ()  # further files that must not be replaced
+    places: Places = field(default_factory=Places)
+    queries: Sequence[Query] = ()  # for their pictures on the page
+    model: Path | None = None  # to teach with, in place of the one that the results name

@@ -1,0 +1,101 @@
+"""Places, verdicts and suppression, against values worked out by hand or by plain loops."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from jnn_deploy.cuda.arena import Arena
+from jnn_deploy.cuda.suppression import Suppressor
+from jnn_deploy.imaging import rows as row
+from jnn_deploy.imaging.suppression import Rule, suppressed
+from jnn_deploy.methods.finder.spec import Limit, Trait
+from jnn_deploy.models.finder import arithmetic
+from tests.support import plain
+
+
+def limits(**given):
+    values = torch.zeros(len(Limit))
+    for name, value in ({"gain": 1, "floor": -4} | given).items():
+        values[Limit[name.upper()]] = value
+    return values
+
+
+def table(*things):
+    """Each is a logit, a pose, a query and whether it is of an `unlike`."""
+    rows = torch.zeros(len(things), row.WIDTH)
+    for each, (logit, pose, query, unlike) in zip(rows, things, strict=True):
+        each[row.LOGIT], each[row.POSE] = logit, torch.tensor(pose)
+        each[row.QUERY], each[row.GROUP] = query, 2 * query + unlike
+    return rows
+
+
+def living(rows):
+    return rows[rows[:, row.LOGIT] > row.ALIVE].numpy()
+
+
+def test_a_place_is_a_peak_with_its_best_size_and_leans_to_its_better_neighbour():
+    logits = torch.full((3, 4, 5), -20.0)
+    logits[1, 2, 1], logits[1, 2, 2], logits[0, 2, 1], logits[2, 0, 4] = 3, 1, 2, -5
+    y, x = torch.meshgrid(torch.arange(4.0), torch.arange(5.0), indexing="ij")
+    ground = torch.stack([8 * x + 4, 8 * y + 4, 8 + 0 * x, 0 * x])
+    sizes = torch.tensor([[3, 2, 0.5, 7], [4, 3, 0.5, 7], [5, 4, 0.5, 7]])
+    (found,) = living(arithmetic.peaks(logits, sizes, ground, torch.zeros(1), limits())[0])
+    lean = math.exp(0.5) / (math.exp(0.5) + math.exp(1.5))
+    np.testing.assert_allclose(found[row.POSE], [12 + 8 * lean, 20, 32, 24, 0.5], atol=0.01)
+    assert (found[row.LOGIT], found[row.EXAMPLE]) == (3, 7)
+
+
+def test_the_shortlist_has_the_sure_the_best_and_each_examples_best():
+    rows = table(*((logit, (0, 0, 1, 1, 0), 0, 0) for logit in (2, 1, -1, -2, -3, -3.5)))
+    rows[4:, row.EXAMPLE] = 1
+    traits = torch.zeros(2, len(Trait))
+    traits[1, Trait.INDEX] = 1
+    (listed,) = arithmetic.shortlist(rows, traits, limits(least_places=1, own_places=1))
+    assert living(listed)[:, row.LOGIT].tolist() == [2, 1, -3]
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_verdict_is_a_softmax_over_nothing_and_the_rivals_at_its_place(exclusive):
+    here, there = (50, 40, 48, 20, 0), (150, 40, 48, 20, math.pi / 2)
+    rows = table((4, here, 0, 0), (2, here, 1, 0), (3, there, 0, 0), (1, there, 0, 1))
+    region = torch.tensor([[10.0, 5, 500, 500]])
+    (found,) = arithmetic.judge(
+        rows, rows, torch.full((2,), 0.5), region, limits(exclusive=exclusive)
+    )
+    against_unlike = 3 - math.log(1 + math.e)
+    logits = [4 - math.log(1 + math.e**2), against_unlike] if exclusive else [4, 2, against_unlike]
+    squashed = [row.CEILING * math.tanh(logit / row.CEILING) for logit in logits]
+    np.testing.assert_allclose(living(found)[:, row.LOGIT], squashed, atol=1e-5)
+    boxes = [[36, 35, 84, 55], [150, 21, 170, 69]]
+    np.testing.assert_allclose(living(found)[[0, -1], row.BOX], boxes, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 33, 600])
+@pytest.mark.parametrize("rule", list(Rule))
+def test_suppression_on_both_devices_is_a_plain_greedy_loop(gpu, rule, count):
+    rng = np.random.default_rng(count)
+    first = rng.uniform(0, 20 * count**0.5, (count, 2))
+    boxes = np.hstack([first, first + rng.uniform(10, 40, (count, 2))]).astype(np.float32)
+    logits, groups = rng.permutation(count).astype(np.float32), rng.integers(2, size=count)
+    rows = row.make_rows(boxes, logits, groups, groups)
+    rows[:, row.GROUP], areas, kept = groups, (boxes[:, 2:] - boxes[:, :2]).prod(1), []
+
+    def beats(a, b):
+        iou, same = plain.iou(boxes[a], boxes[b]), groups[a] == groups[b]
+        nested = iou * (areas[a] + areas[b]) / (1 + iou) > 0.75 * min(areas[a], areas[b])
+        own = same and (iou >= 0.3 or nested)
+        return [False, same and iou >= 0.3, iou >= 0.3, own, own or iou >= 0.3][rule]
+
+    for number in np.argsort(-logits):
+        near = [k for k in kept if abs(boxes[k, 0] - boxes[number, 0]) < 40]
+        kept += [number] * (not any(beats(k, number) for k in near))
+    np.testing.assert_array_equal(suppressed(rows, rule, 0.3), rows[kept])
+    arena = Arena(gpu, gpu.stream())
+    out, wanted = arena.empty(rows.shape, "f4"), arena.upload(np.zeros(1, np.int32))
+    given = arena.upload(rows), arena.upload(np.float32([0.3]))
+    suppressor = Suppressor(arena, count)  # it owns buffers, so it must outlive the work
+    suppressor.queue(given[0], rule, given[1], out, wanted)
+    np.testing.assert_array_equal(out.download(gpu, arena.stream)[: len(kept)], rows[kept])
+    assert wanted.download(gpu, arena.stream)[0] == len(kept)

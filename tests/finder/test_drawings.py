@@ -1,0 +1,89 @@
+"""PDFs, turned and mirrored symbols, and colour."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import ImageOps
+
+from jnn_deploy import JnnError, Query
+from jnn_deploy.imaging.pdf import Document
+from tests.support import plans
+from tests.support.commands import refuses, succeeds
+from tests.support.marks import Scene, mark
+
+pypdf = pytest.importorskip("pypdf")
+ENGINE = "--backend onnxruntime --precision fp32".split()
+
+
+@pytest.fixture(autouse=True)
+def work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_plan_is_marked_in_its_own_coordinates_and_counted_by_page(work):
+    things = plans.write(work, (200, 100), 8)
+    twice = pypdf.PdfWriter(clone_from="plan.pdf")
+    twice.add_page(pypdf.PdfReader("plan.pdf").pages[0]).rotate(90)
+    twice.write("two.pdf")
+    original = (work / "two.pdf").read_bytes()
+    flags = "--query legend two.pdf --turns 4 --mirror --exclusive --refine --jsonl r.jsonl"
+    succeeds("detect", *ENGINE, *flags.split(), "--save", "marked.pdf")
+    assert (work / "two.pdf").read_bytes() == original
+    first = json.loads((work / "r.jsonl").read_text().splitlines()[0])["detections"]
+    assert len(first) == len(things)
+    for thing in things:
+        centres = np.reshape([each["xyxy"] for each in first], (-1, 2, 2)).mean(1)
+        found = first[np.linalg.norm(centres - thing.centre, axis=1).argmin()]
+        assert found["query"] == thing.name
+        assert thing.name != "door" or found["mirrored"] == thing.mirrored
+    wanted = (
+        np.array([(t.centre[0], 100 * plans.SCALE - t.centre[1]) for t in things]) / plans.SCALE
+    )
+    for page in pypdf.PdfReader("marked.pdf").pages:
+        marks = np.array(
+            [np.reshape(each["/Rect"], (2, 2)).mean(0) for each in page.annotations], float
+        )
+        assert np.linalg.norm(marks[:, None] - wanted, axis=2).min(0).max() < 1
+    succeeds("report", "r.jsonl", "--out", "out")
+    rows = (work / "out/counts.csv").read_text().splitlines()[1:]
+    assert rows == [f'"two.pdf, page {n}",2,2,2,2' for n in (1, 2)]
+
+
+def test_a_crop_box_is_all_that_is_drawn(work):
+    plans.save("a.pdf", (200, 100), "100 50 10 10 re f", cropbox=(72, 28, 144, 100))
+    pixels = Document("a.pdf").page(0, 72).bgr
+    dark = np.argwhere(pixels[..., 0] < 128)
+    assert (pixels.shape, dark.min(0).tolist()) == ((72, 72, 3), [40, 28])
+
+
+def test_a_locked_damaged_or_huge_pdf_gets_its_cause(work):
+    plans.save("huge.pdf", (14_000, 14_000), "")
+    (locked := pypdf.PdfWriter(clone_from="huge.pdf")).encrypt("secret", algorithm="RC4-128")
+    locked.write("locked.pdf")
+    (work / "cut.pdf").write_bytes((work / "huge.pdf").read_bytes()[:60])
+    mark("52").save("q.png")
+    for name, cause in (("huge", "--dpi"), ("locked", "password"), ("cut", "damaged")):
+        assert cause in refuses("detect", *ENGINE, "--query", "q.png", f"{name}.pdf")
+
+
+def test_a_symmetric_thing_is_reported_once(finder):
+    (scene := Scene((200, 120))).put("0", (100, 60), 64)
+    assert len(finder.detect(scene.picture, Query.of(mark("0"), turns=4, mirror=True))) == 1
+
+
+def test_colour_tells_a_button_from_its_greyed_out_form_or_accepts_its_negative(finder):
+    word, picture = mark("word").convert("RGB").resize((120, 40)), Scene((420, 90)).picture
+    for n, form in enumerate((word, word.convert("L"), ImageOps.invert(word))):
+        picture.paste(form, (10 + 140 * n, 25))
+
+    def places(colour):
+        return sorted(finder.detect(picture, Query.of(word, colour=colour)).center[:, 0] // 140)
+
+    assert (places("same"), places("any")) == ([0], [0, 1, 2])
+
+
+def test_an_example_of_a_few_pixels_is_refused(finder):
+    with pytest.raises(JnnError, match="only 3x3"):
+        finder.encode(Scene((30, 30)).picture.resize((3, 3)))

@@ -1,0 +1,155 @@
+"""A narrow OWL-ViT with seeded weights, against transformers. tests/slow has the real weights."""
+
+import json
+
+import numpy as np
+import pytest
+
+from jnn_deploy import Detector, JnnError, Query
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.engines.cpu import CpuEngine
+from jnn_deploy.engines.gpu import CudaEngine
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from tests.support import cases, clips
+from tests.support.commands import python, refuses, succeeds
+from tests.support.host_gpu import OnDevice
+from tests.support.marks import Scene, mark
+
+transformers = pytest.importorskip("transformers")
+DISC = Query.of(mark("52"), "disc", match="kind")
+BALL = Query.described("a red ball")
+
+
+@pytest.fixture(scope="module")
+def folder(case):
+    return case("kinds")
+
+
+@pytest.fixture(scope="module")
+def kinds(folder):
+    with Detector(CpuEngine(OnnxRuntime(open_bundle(folder / "det.json"), "fp32", 1))) as detector:
+        yield detector
+
+
+def scene(size=(128, 128)):
+    (made := Scene(size)).put("52", (64, 64), 60)
+    return made
+
+
+def test_boxes_and_logits_for_words_are_those_of_transformers(folder, kinds):
+    import torch
+
+    picture, words = scene().picture, "a red ball"
+    model = transformers.OwlViTForObjectDetection.from_pretrained(folder / "owl")
+    tokens = transformers.AutoTokenizer.from_pretrained(folder / "owl")(
+        [words], return_tensors="pt"
+    )
+    mean, spread = transformers.utils.OPENAI_CLIP_MEAN, transformers.utils.OPENAI_CLIP_STD
+    pixels = torch.tensor((np.asarray(picture) / 255 - mean) / spread).float().permute(2, 0, 1)
+    with torch.no_grad():
+        wanted = model(**tokens, pixel_values=pixels[None])
+    regions = kinds.engine.run("frame", {"frames": np.asarray(picture)[None]})
+    centre, size = np.split(wanted.pred_boxes[0].numpy(), 2, 1)
+    corners = np.hstack([centre - size / 2, centre + size / 2])
+    np.testing.assert_allclose(regions["boxes"], corners, atol=1e-4)
+    ids = np.zeros((1, 24), np.int32)
+    ids[0, : tokens.input_ids.shape[1]] = tokens.input_ids[0]
+    (vector,) = kinds.engine.run("text", {"tokens": ids})["words"]
+    shift, scale, _ = regions["facts"].T
+    logits = (regions["vectors"] @ vector + shift) * scale
+    np.testing.assert_allclose(logits, wanted.logits[0, :, 0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "openvino",
+        "torch",
+        "host",
+        *(
+            pytest.param(f"{n} cuda", marks=pytest.mark.gpu)
+            for n in ("tensorrt", "onnxruntime", "torch")
+        ),
+    ],
+)
+def test_every_engine_gives_the_same(folder, kinds, name, request):
+    backend, _, device = name.partition(" ")
+    if name == "host":
+        engine = CudaEngine(OnDevice(kinds.engine.backend, request.getfixturevalue("host_gpu")()))
+    else:
+        try:
+            engine = open_engine(folder / "det.json", backend, device or "cpu", "fp32")
+        except JnnError as error:
+            if not device:
+                raise
+            pytest.skip(f"{backend}: {error}")
+    frame, options = scene((300, 200)).pixels, {"roi": (10, 0, 300, 200), "tile": 200}
+    wanted = kinds.detect(frame, [DISC, BALL], 1e-3, **options)
+    assert len(wanted) > 3
+    with Detector(engine) as detector:
+        for _ in range(3):
+            cases.assert_same(detector.detect(frame, [DISC, BALL], 1e-3, **options), wanted, 0.1)
+
+
+def test_matches_mix_in_one_call_and_a_model_that_no_query_needs_is_not_opened(kinds):
+    frame, own = scene().pixels, Query.of(mark("52"), "own")
+    with Detector(cases.finder_engine(), kinds="missing.json") as detector:
+        assert detector.detect(frame, own).names == ["own"]
+        with pytest.raises(JnnError, match=r"missing\.json"):
+            detector.detect(frame, BALL)
+    engine = CpuEngine(OnnxRuntime(kinds.engine.backend.bundle, "fp32", 1))
+    with Detector(cases.finder_engine(), kinds=engine) as detector:
+        ball = Query.of(BALL, conf=1e-3)
+        found = detector.detect(frame, [own, ball])
+        cases.assert_same(found[found.class_id == 0], detector.detect(frame, own))
+        np.testing.assert_allclose(found[found.class_id == 1].xyxy, kinds.detect(frame, ball).xyxy)
+        both = detector.detect(frame, Query.of(own, match="both"))
+        np.testing.assert_allclose(both.center[0], (64, 64), atol=4)
+
+
+def test_a_saved_query_keeps_its_words_and_its_surroundings(kinds, tmp_path):
+    query = Query.of(scene().picture, "x", box=(34, 34, 94, 94), words=["a disc"])
+    query.save(tmp_path / "x.jnnq")
+    again, frame = Query.load(tmp_path / "x.jnnq"), scene((200, 128)).pixels
+    assert (again.match, again.words) == ("kind", ("a disc",))
+    cases.assert_same(kinds.detect(frame, again, 1e-3), kinds.detect(frame, query, 1e-3))
+
+
+def test_long_words_and_the_finders_options_are_refused(kinds):
+    with pytest.raises(JnnError, match="long"):
+        kinds.describe("many words " * 20)
+    with pytest.raises(JnnError, match="cannot honour rotation"):
+        kinds.encode(mark("52"), rotation=90)
+
+
+def test_the_commands_run_it_with_no_torch_and_name_a_missing_model(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mark("52").save("disc.png")
+    clips.write("a.mp4", [scene().pixels] * 4)
+    assert "jnn-export kinds" in refuses(
+        "detect", "--backend", "onnxruntime", "--text", "a dog", "a.mp4"
+    )
+    code = "import sys; sys.modules.update(torch=None, transformers=None);"
+    code += "from jnn_deploy.cli.detect import main; main()"
+    flags = (
+        "--backend onnxruntime --query disc.png --text ball a.mp4 --track --conf 0.001 --jsonl -"
+    )
+    lines = python(code, "--engine", folder / "det.json", *flags.split()).splitlines()
+    assert [json.loads(line)["searched"] for line in lines] == [True, False, False, True]
+    assert all(json.loads(line)["detections"] for line in lines)
+
+
+def test_a_standalone_file_gives_the_run_times_boxes(folder, kinds, tmp_path):
+    import onnxruntime
+
+    flags = "--standalone --text ball --frame-size 160x128 --conf 0.001 --out".split()
+    succeeds("export", folder / "det.json", *flags, tmp_path)
+    session = onnxruntime.InferenceSession(
+        tmp_path / "det.standalone.onnx", providers=["CPUExecutionProvider"]
+    )
+    frame = scene((160, 128)).pixels
+    (given,) = session.get_inputs()
+    boxes = session.run(None, {given.name: frame.reshape(given.shape)})[0].reshape(-1, 4)
+    wanted = kinds.detect(frame, Query.described("ball"), 1e-3)
+    np.testing.assert_allclose(boxes[:1], wanted.xyxy[:1], atol=2)
