@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 STEPS = ("parity", "clip", "benchmark", "tests", "sanitizer")
-PACKAGES = ("av", "msgspec", "platformdirs")  # those that a machine set up for torch may lack
+PACKAGES = ("av", "msgspec", "platformdirs", "tokenizers")  # a machine for torch may lack these
 STEP_SECONDS = 470
 OPTIONAL = ("tensorrt", "pycuda", "cupy", "PyNvVideoCodec")
 
@@ -36,10 +36,10 @@ def commands(step: str, folder: Path, rehearse: bool) -> list[list[str]]:
     )
     tests = [*python, "pytest", "-q", *on_gpu]
     kernels = ["tests/cuda/test_kernels.py", "tests/finder/test_parts.py"]
+    kernels += ["tests/finder/test_arithmetic.py", "tests/gpu/test_following.py"]
+    engines = ["tests/engines", "tests/kinds", "tests/gpu"]
     if step == "tests":
-        return [
-            [*tests, *kernels, *["tests/engines/test_contract.py", "tests/gpu"] * (not rehearse)]
-        ]
+        return [[*tests, *kernels, *engines * (not rehearse)]]
     if step != "sanitizer":
         return [check]
     flags = ["--report-api-errors=no", "--launch-timeout=0", "--error-exitcode=1"]

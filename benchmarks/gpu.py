@@ -15,8 +15,9 @@ from torch import Tensor
 
 from benchmarks import setting
 from benchmarks.peers import Network, Peers, Plain
-from jnn_deploy import Detector, JnnError
+from jnn_deploy import Detector, JnnError, Query
 from jnn_deploy.bench.timing import Call, take_turns
+from jnn_deploy.bundle.named import MODELS
 from jnn_deploy.cli.common import Command, say
 from jnn_deploy.cuda.arena import Arena
 from jnn_deploy.cuda.boxes import Boxes, upload_mappings
@@ -148,6 +149,16 @@ def shipped_model(frame: Tensor, folder: Path, runs: int) -> setting.Rows:
     return rows | {"32 streams, 12 queries": {"frames a second": rate, "engine": engine}}
 
 
+def kinds_model(frame: Tensor, folder: Path, runs: int) -> setting.Rows:
+    if not (path := MODELS["kinds"].manifest()).exists():
+        return {"not measured": {"because": "jnn-export kinds has not been run"}}
+    sought = [Query.of(query, match="kind") for query in setting.queries(16)]
+    with fastest(export(path, Export(folder, trt=False, force=True)).path) as detector:
+        times = take_turns({"16 queries": lambda _: detector.detect(frame, sought)}, runs, warmup=6)
+        engine = str(detector.engine)
+    return {n: {"p50 ms": t.p50, "p99 ms": t.p99, "engine": engine} for n, t in times.items()}
+
+
 def decode_and_nms(gpu: Device, device: str, runs: int, repeats: int = 100) -> setting.Rows:
     """Ours is a graph of `repeats` steps, since it is never launched alone."""
     rng = np.random.default_rng(0)
@@ -197,6 +208,7 @@ def main(runs: int, out: Path) -> None:
     parts: dict[str, Callable[[], setting.Rows]] = {
         "decode and NMS": lambda: decode_and_nms(gpu, "cuda", runs),
         "shipped model, 1080p": lambda: shipped_model(frame, out / "shipped", runs),
+        "kinds, 1080p": lambda: kinds_model(frame, out / "kinds", runs),
         "authors' detector, 1080p": lambda: authors_detector(frame, runs),
     }
     for name, measure in parts.items():

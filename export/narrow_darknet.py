@@ -15,7 +15,7 @@ import click
 from export.recipe import Run, run_options
 from jnn_deploy import Detector
 from jnn_deploy.cli.common import Command
-from jnn_deploy.datasets.pasting import read_pasted
+from jnn_deploy.datasets.synthetic.pasting import read_pasted
 from jnn_deploy.evaluation import detection, trials
 from jnn_deploy.training.objective import Method
 

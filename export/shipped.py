@@ -23,10 +23,10 @@ from jnn_deploy import bundle
 from jnn_deploy._support.files import sha256
 from jnn_deploy.bundle.manifest import Origin
 from jnn_deploy.cli.common import Command, say
-from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pairs import held_out
-from jnn_deploy.datasets.pasting import read_pasted
-from jnn_deploy.datasets.replay import Replayed
+from jnn_deploy.datasets.synthetic.crowds import Crowds
+from jnn_deploy.datasets.synthetic.pasting import read_pasted
+from jnn_deploy.datasets.synthetic.replay import Replayed
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.models.checkpoint import build_model, describe, load_model
 from jnn_deploy.optimize import graph

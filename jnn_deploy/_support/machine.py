@@ -51,3 +51,8 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def has_dot_products() -> bool:
+    """Of bytes, summed in 32 bits."""
+    return bool({"avx_vnni", "avx512_vnni", "asimddp"} & set(cpu_features()))

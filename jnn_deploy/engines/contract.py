@@ -129,8 +129,9 @@ class Engine(ABC):
         pixels = prepare(frame, self.manifest.frame_input)[None]
         return self.method.scores(self.forward(pixels, bound))
 
-    def probe_output(self, probe: Probe) -> Floats:
-        bound = self.bind([[self.encode(picture) for picture in probe.pictures()]])
+    def probe_output(self, probe: Probe, encoder: "Engine | None" = None) -> Floats:
+        """With an `encoder`, the probe's examples are that engine's."""
+        bound = self.bind([[(encoder or self).encode(picture) for picture in probe.pictures()]])
         return self.forward(probe.frames(self.manifest), bound)
 
     def probe_error(self, probe: Probe) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jnn_deploy._support import cache, files
-from jnn_deploy._support.machine import cpu_features, cpu_name
+from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
 from jnn_deploy._support.telemetry import import_onnxruntime
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import Device, DeviceArray
@@ -54,7 +54,8 @@ class OnnxRuntime(CpuBackend):
         if self.precision == "int8" and f"{role}.int8" in self.manifest.graphs:
             from jnn_deploy.optimize import graph, int8
 
-            return self._session(int8.with_rounded_outputs(graph.load(path)).SerializeToString())
+            rounded = int8.with_rounded_outputs(graph.load(path), saturates=not has_dot_products())
+            return self._session(rounded.SerializeToString())
         return self._session(path)
 
     def _open_winograd(self, role: str) -> Any:

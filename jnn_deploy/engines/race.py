@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from jnn_deploy._support import cache
-from jnn_deploy._support.machine import cpu_features, cpu_name
+from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.engines import BACKENDS, backend_class
@@ -25,7 +25,6 @@ from jnn_deploy.methods import method_of
 
 log = logging.getLogger("jnn_deploy")
 Entrant = tuple[str, str, dict[str, Any]]  # a back end, a precision and further arguments
-_DOT_PRODUCTS = {"avx_vnni", "avx512_vnni", "asimddp"}
 _NEGLIGIBLE = 0.001  # seconds a run
 _FEW, _LIGHT_QUERY = 4, 1 << 20  # a detector whose caches have fewer bytes is used with several
 
@@ -58,7 +57,7 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
 
 def _precisions(manifest: Manifest) -> list[str]:
     """What `auto` may take, best first. INT8 gains little on a CPU with no instructions for it."""
-    able = {"int8": bool(_DOT_PRODUCTS & set(cpu_features())), "bf16": True}
+    able = {"int8": has_dot_products(), "bf16": True}
     exported = ["bf16", "fp32"] if manifest.precision == "fp16" else [manifest.precision]
     return list(dict.fromkeys([*filter(able.get, manifest.faster), *exported]))
 

@@ -9,7 +9,7 @@ from jnn_deploy._support.files import check_outputs
 from jnn_deploy._support.progress import Progress, Say, unwatched
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.classes import Classes, read_classes
-from jnn_deploy.datasets.pasting import read_pasted
+from jnn_deploy.datasets.synthetic.pasting import read_pasted
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.contract import Engine

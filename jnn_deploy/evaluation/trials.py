@@ -11,9 +11,9 @@ from PIL import Image
 
 from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.boxes import Annotated, Thing
-from jnn_deploy.datasets.crowds import Crowds
 from jnn_deploy.datasets.pairs import Framing
-from jnn_deploy.datasets.pasting import PastedPairs
+from jnn_deploy.datasets.synthetic.crowds import Crowds
+from jnn_deploy.datasets.synthetic.pasting import PastedPairs
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import to_picture
 from jnn_deploy.query import Piece, Query, Surroundings, query_paths

@@ -230,7 +230,7 @@ def _add_variant(
         if spared:
             say(f"{name}: {len(spared)} layers that would {why} stay FP32: {', '.join(spared)}")
     engine = CpuEngine(OnnxRuntime(staged, precision, default_threads()))
-    _check_parity(staged, engine, say)
+    _check_parity(staged, engine, say, reference)
     if precision == "int8" and pairs:
         say(_cost(reference, engine, pairs[:8]))
 
@@ -246,9 +246,9 @@ def _cost(reference: Engine, variant: Engine, pairs: list[samples.Pair]) -> str:
     )
 
 
-def _check_parity(staged: Bundle, engine: Engine, say: Say) -> None:
+def _check_parity(staged: Bundle, engine: Engine, say: Say, encoder: Engine | None = None) -> None:
     probe, precision = staged.probe(), engine.precision
-    error, limit = engine.probe_error(probe), probe.tolerance(precision)
+    error, limit = probe.error(engine.probe_output(probe, encoder)), probe.tolerance(precision)
     if math.isinf(error):
         raise JnnError(
             f"the {precision} graphs output NaN or infinity", "export in another precision"

@@ -87,10 +87,11 @@ def to_int8(
     return variant, [node.name for node in layers if node.output[0] not in chosen]
 
 
-def with_rounded_outputs(model: ModelProto) -> ModelProto:
+def with_rounded_outputs(model: ModelProto, saturates: bool = False) -> ModelProto:
     """For ONNX Runtime, which computes a layer in integers only if its output is rounded too.
 
     The variant itself has no such pairs, because they stop TensorRT from fusing activations.
+    Where the CPU `saturates`, weights of 8 bits become unsigned, which it adds exactly.
     """
     ranges = json.loads(
         {entry.key: entry.value for entry in model.metadata_props}.get(_RANGES, "{}")
@@ -107,9 +108,14 @@ def with_rounded_outputs(model: ModelProto) -> ModelProto:
         name, inputs = node.output[0], [same.get(each, each) for each in node.input]
         weights = makers.get(node.input[1]) if node.op_type == "MatMul" else None
         if weights and weights.op_type == "DequantizeLinear":
-            new.add(
-                "DynamicQuantizeMatMul", inputs[0], *weights.input, output=name, domain=_MICROSOFT
-            )
+            levels, step, zero = weights.input
+            if saturates:
+                levels, zero = (
+                    new.constant(new.array(each).astype(np.int16) + 128, np.uint8)
+                    for each in (levels, zero)
+                )
+            given = inputs[0], levels, step, zero
+            new.add("DynamicQuantizeMatMul", *given, output=name, domain=_MICROSOFT)
         elif node.op_type == "QuantizeLinear" and inputs[0] not in steps:
             # Unsigned: it converts signed bytes itself only where they have one reader.
             step = new.array(node.input[1])
@@ -151,7 +157,7 @@ def with_rounded_outputs(model: ModelProto) -> ModelProto:
 
 
 def _with_rounded_weights(new: Rewrite, head: set[str]) -> ModelProto:
-    """Of matrix products, with a step for each column. It needs no calibration."""
+    """Of matrix products, in all 8 bits with a step for each column. It needs no calibration."""
     for node in new.model.graph.node:
         inputs = list(node.input)
         constant = node.op_type == "MatMul" and inputs[1] in new.weights
@@ -161,7 +167,7 @@ def _with_rounded_weights(new: Rewrite, head: set[str]) -> ModelProto:
             and min(new.weights[inputs[1]].dims) >= _LEAST_SIDE
         ):
             weights = new.array(inputs[1])
-            steps = np.maximum(np.abs(weights).max(0), 1e-8) / WEIGHT_LEVELS
+            steps = np.maximum(np.abs(weights).max(0), 1e-8) / 127
             levels = new.constant(np.rint(weights / steps), np.int8)
             zeros = new.constant(np.zeros(len(steps)), np.int8)
             inputs[1] = new.add(

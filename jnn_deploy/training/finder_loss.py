@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from jnn_deploy.datasets.crowds import Crowd
 from jnn_deploy.datasets.pairs import Framing, Pairs, Rng
+from jnn_deploy.datasets.synthetic.crowds import Crowd
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging.examples import Example
 from jnn_deploy.models.finder import scout

@@ -14,8 +14,8 @@ from jnn_deploy.bundle import SHIPPED_WEIGHTS
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import read_classes
-from jnn_deploy.datasets.crowds import Crowds
-from jnn_deploy.datasets.pasting import read_pasted
+from jnn_deploy.datasets.synthetic.crowds import Crowds
+from jnn_deploy.datasets.synthetic.pasting import read_pasted
 from jnn_deploy.errors import JnnError
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.checkpoint import build_model, load_model

@@ -10,8 +10,8 @@ from jnn_deploy._support.files import replacing
 from jnn_deploy._support.machine import default_threads
 from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import Classes
-from jnn_deploy.datasets.crowds import Crowds
-from jnn_deploy.datasets.pasting import PastedPairs
+from jnn_deploy.datasets.synthetic.crowds import Crowds
+from jnn_deploy.datasets.synthetic.pasting import PastedPairs
 from jnn_deploy.detector import Detector
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.torch import Torch

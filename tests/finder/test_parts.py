@@ -149,8 +149,8 @@ def test_the_ranking_loss():
 
 
 def test_a_pasted_things_pose_is_where_its_pixels_are(tmp_path):
-    from jnn_deploy.datasets.crowds import Crowds
-    from jnn_deploy.datasets.replay import disguised
+    from jnn_deploy.datasets.synthetic.crowds import Crowds
+    from jnn_deploy.datasets.synthetic.replay import disguised
 
     halves = Image.new("RGBA", (60, 40), "red")
     halves.paste("blue", (30, 0, 60, 40))

@@ -153,3 +153,13 @@ def test_a_standalone_file_gives_the_run_times_boxes(folder, kinds, tmp_path):
     boxes = session.run(None, {given.name: frame.reshape(given.shape)})[0].reshape(-1, 4)
     wanted = kinds.detect(frame, Query.described("ball"), 1e-3)
     np.testing.assert_allclose(boxes[:1], wanted.xyxy[:1], atol=2)
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+def test_int8_needs_no_calibration_and_stays_near_fp32(folder, kinds, tmp_path, monkeypatch, vnni):
+    monkeypatch.setattr("jnn_deploy.engines.onnxruntime.has_dot_products", lambda: vnni)
+    succeeds("export", folder / "det.json", "--int8", "--no-trt", "--out", tmp_path)
+    rounded = CpuEngine(OnnxRuntime(open_bundle(tmp_path / "det.json"), "int8", 1))
+    frames = {"frames": np.asarray(scene().picture)[None]}
+    ours, exact = (engine.run("frame", frames)["vectors"] for engine in (rounded, kinds.engine))
+    assert 0.99 < (ours * exact).sum(1).min() < 1 - 1e-6

@@ -14,6 +14,7 @@ from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
+from jnn_deploy.models.finder import scout
 from jnn_deploy.optimize import fp16, graph, int8, winograd
 from tests.reference.make_case import image
 from tests.support import cases, plain
@@ -146,3 +147,18 @@ def test_int8_of_the_shipped_model_finds_the_same_box_on_both_cpu_engines(tmp_pa
     makers = {node.output[0]: node.op_type for node in scout.node}
     stem = next(node for node in scout.node if node.op_type == "Conv")
     assert [makers[name] for name in stem.input[:2]] == ["DequantizeLinear"] * 2
+
+
+def test_templates_built_into_a_convolution_give_the_joints_logits():
+    import onnxruntime
+
+    from jnn_deploy.optimize.sliding import as_convolution
+
+    rng = np.random.default_rng(0)
+    cells, templates = rng.random((1, 4, 6, 7), np.float32), rng.random((3, 101), np.float32)
+    model = as_convolution("cells", 4, templates, int8=False).SerializeToString()
+    (logits,) = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(
+        None, {"cells": cells}
+    )
+    wanted = scout.slide(torch.tensor(cells), torch.tensor(templates))[0]
+    np.testing.assert_allclose(logits, wanted, atol=1e-4)

@@ -14,7 +14,7 @@ from jnn_deploy.datasets import read_annotated
 from jnn_deploy.datasets.annotated import AnnotatedPairs
 from jnn_deploy.datasets.classes import read_classes
 from jnn_deploy.datasets.pairs import Framing
-from jnn_deploy.datasets.pasting import read_pasted
+from jnn_deploy.datasets.synthetic.pasting import read_pasted
 from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.training.objective import Method
@@ -72,7 +72,7 @@ def test_half_of_the_pairs_hold_their_query_where_the_box_says(tmp_path, framing
 
 
 def test_pasted_pairs_are_half_positive_and_validation_shares_nothing(tmp_path):
-    source, _ = read_pasted(**datasets.pasting_folders(tmp_path))
+    source, _ = read_pasted(**datasets.synthetic.pasting_folders(tmp_path))
     pairs = source.pairs(np.random.default_rng(0), 12, Framing((128, 128)))
     assert (
         sum(label in scene.labels for label, scene in zip(pairs.labels, pairs.scenes, strict=True))
@@ -101,7 +101,7 @@ def test_every_family_can_learn_one_batch(family, tmp_path):
         model, Method("adamw", "balanced" if family == "koch" else "all", True)
     )
     source = (
-        read_pasted(**datasets.pasting_folders(tmp_path), positives=1)[0]
+        read_pasted(**datasets.synthetic.pasting_folders(tmp_path), positives=1)[0]
         if model.task == "detector"
         else read_classes([datasets.class_folders(tmp_path)])
     )

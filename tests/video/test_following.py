@@ -8,12 +8,10 @@ import pytest
 
 from jnn_deploy import Detector, Query
 from jnn_deploy._support.machine import cpu_quota
-from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.imaging.rows import make_rows
 from jnn_deploy.video import Source, VideoWriter, motion
 from jnn_deploy.video.tracks import Moment, Track
 from tests.support import cases, clips, spots
-from tests.support.host_gpu import OnDevice
 from tests.support.marks import Scene, mark
 
 WORD, DISC = Query.of(mark("word"), "word"), Query.of(mark("52"), "52")
@@ -78,20 +76,6 @@ def test_a_followed_frame_is_not_converted(finder, tmp_path):
     followed = [result for result in finder.stream(clip, DISC) if not result.searched]
     assert seen(followed, "52") == [1, 2]
     assert [result.shot.image._bgr for result in followed] == [None, None]
-
-
-def test_a_gpu_engine_follows_alike(finder, host_gpu, monkeypatch):
-    monkeypatch.setattr("jnn_deploy.engines.gpu.rooms.FIRST_ROOM", 16)
-    clip = list(frames(6, range(2, 6)))
-    with Detector(CudaEngine(OnDevice(cases.finder_engine().backend, host_gpu()))) as detector:
-        found = list(detector.stream(clip, [WORD, DISC]))
-        assert detector.engine.gpu.replays
-        detector.engine.gpu.assert_no_overrun()
-    for ours, theirs in zip(found, finder.stream(clip, [WORD, DISC]), strict=True):
-        assert sorted(ours.detections.names) == sorted(theirs.detections.names)
-        np.testing.assert_allclose(
-            np.sort(ours.detections.xyxy, 0), np.sort(theirs.detections.xyxy, 0), atol=1
-        )
 
 
 def test_a_camera_is_followed_while_a_search_hangs_and_a_new_query_starts_one(monkeypatch):

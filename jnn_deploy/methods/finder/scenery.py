@@ -1,5 +1,6 @@
-"""Each example is tried on scenery that cannot hold its thing, and loses what it scores there.
+"""Each example is tried where its thing is not, and loses what it scores there.
 
+That is on scenery, and on itself when far off centre, which catches skies, edges and textures.
 scenery.jpg is twelve public-domain and CC0 photos. docs/model-card.md credits them.
 """
 
@@ -25,7 +26,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("jnn_deploy")
 _LEAST_LOGIT = -6.0
 _PLACES = 3  # the best few, so that one true look-alike in the scenery costs little
-_MOST_HANDICAP = 4.0
+_MOST_HANDICAP = 4.5
+_SHIFTS = 0.4 * np.array([(0, 0), *((np.cos(a), np.sin(a)) for a in np.arange(8) * np.pi / 4)])
+_SHIFTED_SHARE = 0.7
 
 
 @functools.cache
@@ -34,23 +37,40 @@ def _scenery() -> Pixels:
         return np.asarray(Image.open(file))
 
 
-def scenery_logit(engine: "Engine", spec: FinderSpec, forms: Sequence[Cache]) -> float:
-    """Of one picture, in all its forms."""
-    least = row.sigmoid(np.array([_LEAST_LOGIT], np.float32))
-    job = Job(Search(color="rgb", min_size=24), least, 0.3)
-    (rows,) = engine.submit([_scenery()], bank.stack(engine, spec, [forms]), job).wait()
-    return float(np.append(rows[:, row.LOGIT], [_LEAST_LOGIT] * _PLACES)[:_PLACES].mean())
-
-
 def calibrate(engine: "Engine", spec: FinderSpec, name: str, forms: Sequence[Cache]) -> None:
+    """`forms` are those of one picture."""
     if spec.scenery_logit is None:
         return
-    logit = scenery_logit(engine, spec, forms)
+    bound = bank.stack(engine, spec, [forms])
+    logit, (own, *shifted) = _on_scenery(engine, bound), _on_itself(engine, spec, bound)
+    excess = logit + _SHIFTED_SHARE * np.sort(shifted)[-_PLACES:].mean() - spec.scenery_logit
+    most = np.clip(own / 2 - 1, 0, _MOST_HANDICAP)  # a true copy must still be found
     for cache in forms:
-        cache["traits"][:, Trait.HANDICAP] = np.clip(logit - spec.scenery_logit, 0, _MOST_HANDICAP)
+        cache["traits"][:, Trait.HANDICAP] = np.clip(excess, 0, most)
     if logit > 0:
         log.warning(
             "An example of %s cannot be told from scenery, so it may find little, or the wrong "
             "things. Give a sharper or more distinctive picture.",
             name,
         )
+
+
+def _on_scenery(engine: "Engine", bound: bank.Bank) -> float:
+    least = row.sigmoid(np.array([_LEAST_LOGIT], np.float32))
+    job = Job(Search(color="rgb", min_size=24), least, 0.3)
+    (rows,) = engine.submit([_scenery()], bound, job).wait()
+    return float(np.append(rows[:, row.LOGIT], [_LEAST_LOGIT] * _PLACES)[:_PLACES].mean())
+
+
+def _on_itself(engine: "Engine", spec: FinderSpec, bound: bank.Bank) -> row.Floats:
+    """The verifier's logit at each of `_SHIFTS`, with the picture reflected at its edges."""
+    size = np.maximum(np.round(spec.window * bound.traits[0, : Trait.REACH]), 1).astype(int)
+    picture = bound.caches[0]["picture"].convert("RGB").resize(tuple(size))
+    side = spec.crop
+    wide = np.pad(picture, ((side, side), (side, side), (0, 0)), "symmetric")
+    corners = np.round(side + (size - side) / 2 + _SHIFTS * size).astype(int)
+    crops = np.stack([wide[y : y + side, x : x + side] for x, y in corners])
+    numbers = np.arange(len(crops), dtype=np.int32)
+    known = engine.run("crop", {"crops": crops, **bound.tensors}) | bound.tensors
+    pairs = {"pair_crops": numbers, "pair_examples": 0 * numbers}
+    return engine.run("compare", known | pairs)["answers"][:, 0]

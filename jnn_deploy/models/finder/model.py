@@ -71,6 +71,10 @@ class Finder(Model, Stages):
             turn=30,
             crop=CROP,
             window=WINDOW,
+            size_prior=1.2,
+            own_places=1,
+            first_rivals=2,
+            scenery_logit=-3.0,
         )
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
 

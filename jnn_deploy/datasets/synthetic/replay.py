@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from jnn_deploy._support.files import write_whole
-from jnn_deploy.datasets.crowds import Crowd, Crowds
 from jnn_deploy.datasets.pairs import Rng
+from jnn_deploy.datasets.synthetic.crowds import Crowd, Crowds
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
-from jnn_deploy.datasets import augment, sightings
+from jnn_deploy.datasets import augment
 from jnn_deploy.datasets.pairs import Rng, held_out, pick
-from jnn_deploy.datasets.pasting import load_pattern, load_photo
-from jnn_deploy.datasets.sightings import WHOLE, Sighting
+from jnn_deploy.datasets.synthetic import sightings
+from jnn_deploy.datasets.synthetic.pasting import load_pattern, load_photo
+from jnn_deploy.datasets.synthetic.sightings import WHOLE, Sighting
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging.images import flatten
 

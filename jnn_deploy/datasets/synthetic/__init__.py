@@ -1,0 +1,1 @@
+"""Training scenes that are made by pasting, and need no labels."""
