@@ -59,7 +59,7 @@ def image_guided(trial: trials.Trial) -> dict[str, float]:
         for scene in trial.scenes:
             cells, grid = embedded(photo := to_picture(scene.image))
             logits, query = model.class_predictor(cells, torch.cat(vectors, 1))[0][0].max(1)
-            boxes = center_to_corners_format(model.box_predictor(cells, grid)[0])
+            boxes: Any = center_to_corners_format(model.box_predictor(cells, grid)[0])
             columns = boxes.numpy() * (photo.size * 2), logits.numpy() / 10, query.numpy()
             rows = select([row.make_rows(*columns, np.zeros(len(boxes), int))], 0.3, exclusive=True)
             found.append(Detections.from_rows(rows, [query.name for query in trial.queries]))

@@ -76,8 +76,18 @@ def with_corners(finder: Path, out: Path) -> Path:
     return path
 
 
+def averaged(first: Path, second: Path) -> Path:
+    """The mean of the weights before and after a stage, which forgets less than the stage does."""
+    before, model = load_model(first).model.state_dict(), load_model(second).model
+    after = model.state_dict()
+    shared = (key for key in before if after[key].is_floating_point() and "skew" not in key)
+    model.load_state_dict(after | {key: (before[key] + after[key]) / 2 for key in shared})
+    torch.save(describe(model), path := second.with_name("averaged.pt"))
+    return path
+
+
 def sources(material: Path) -> tuple[Crowds, Crowds]:
-    """Clip art and a tenth of the photos are never trained on. They choose the checkpoint."""
+    """Clip art and a tenth of the photos are never trained on. They measure each epoch."""
     pairs, _ = read_pasted(material / "patterns", material / "photos")
     art = [path for path in pairs.patterns if path.name.startswith("art")]
     rest = [path for path in pairs.patterns if not path.name.startswith("art")]
@@ -166,11 +176,13 @@ def main(
             Replayed(crowds, folder / "crowds", stage.crowds) if stage.crowds else crowds,
             Replayed(changed(validation, **mix), out / "held-out", 16),  # type: ignore[arg-type]
         )
-        best = train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)
-        start = folder / "last.pt"
+        train(changed(own, epochs=epochs or stage.epochs, lr=stage.lr), data, say)
+        before, start = start, folder / "last.pt"
         if backbone and name == "scout":
             start = with_backbone(start, backbone)
-    pack(best, material / "photos", path)
+    assert before
+    assert start
+    pack(averaged(before, start), material / "photos", path)
 
 
 if __name__ == "__main__":

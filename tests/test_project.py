@@ -15,7 +15,7 @@ import pytest
 import jnn_deploy
 from jnn_deploy import Detector, Gallery, Query, Recognizer
 from jnn_deploy.imaging.images import to_pixels
-from tests.support import cases, clips, marks
+from tests.support import cases, clips, marks, plans
 from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
@@ -84,6 +84,16 @@ def test_files_of_each_format_version_open(version):
             np.testing.assert_allclose(scores, wanted["recognizer"], atol=1e-4)
 
 
+def test_format_3s_words_and_decisions_open(tmp_path):
+    folder = ROOT / "tests" / "formats" / "3"
+    query, looks = Query.load(folder / "words.jnnq"), Query.load(folder / "query.jnnq")
+    assert (query.match, query.words) == ("both", ("a red mug",))
+    assert query.surroundings[0].box == (8, 4, 30, 28)
+    assert (looks.turns, looks.mirror, looks.colour) == (4, True, "any")
+    given = folder / "results.jsonl", "--decisions", folder / "decisions.json"
+    assert succeeds("report", *given, "--out", tmp_path).stdout.split()[-3:] == ["red", "0.00", "0"]
+
+
 def test_help_imports_nothing_heavy_and_only_the_torch_folders_import_torch():
     code = """
 import importlib, pkgutil, sys, jnn_deploy
@@ -124,6 +134,8 @@ def test_the_readmes_examples_run(work, capsys):
     shutil.copy(ROOT / "tests" / "formats" / "1" / "det.pt", "ckpt.pt")
     shutil.copy(SAMPLES / "box.png", "logo.png")
     for name, *args in commands_in(ROOT / "README.md"):
+        if "kinds" in args or "--text" in args:  # tests/slow has the real model
+            continue
         succeeds(name.removeprefix("jnn-"), *args)
     assert len(clips.read("out.mp4")) == len((work / "out.jsonl").read_text().splitlines()) == 4
     for code in blocks(ROOT / "README.md", "python"):
@@ -176,6 +188,9 @@ def test_the_guides_commands_run(work, monkeypatch):
         marks.mark(name).save(f"{path}.png")
     scene.picture.crop((*corners[0], *corners[2])).save("icon.png")
     scene.picture.rotate(90, expand=True).save("table.png")
+    tray, _, box = marks.tray(36, 14)
+    tray.crop((box[0] - 36, box[1] - 36, *tray.size)).save("tray.png")
+    plans.write(work, (100, 100), 4)
     (work / "decisions.json").write_text('{"thresholds": {"word": 0.4}}')
     for name, *args in commands_in(ROOT / "docs" / "guides.md"):
         succeeds(name.removeprefix("jnn-"), *args)

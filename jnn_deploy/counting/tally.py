@@ -95,10 +95,11 @@ class Tally:
             finds = finds[:0]
         placed = learner.poses(finds)
         boxes = poses.upright_boxes(placed).clip(0, self._photo.size * 2)
-        logits: Floats = row.CEILING * np.tanh(_STEEPNESS * (finds[:, SCORE] - cut) / row.CEILING)
+        logits = row.CEILING * np.tanh(_STEEPNESS * (finds[:, SCORE] - cut) / row.CEILING)
         first = np.zeros(len(finds), int)
         return Detections.from_rows(
-            row.make_rows(boxes, logits, first, first, placed), [self._query.name]
+            row.make_rows(boxes, logits.astype(np.float32), first, first, placed),
+            [self._query.name],
         )
 
     def _upright(self) -> Learner:

@@ -220,10 +220,13 @@ def _add_variant(
     manifest = staged.manifest
     why = "overflow" if precision == "fp16" else "lose much"
     for role in reference.method.heavy_roles:
+        how = graph.Reduction(**reference.method.reduction(role))
+        if how.floats and precision == "int8":
+            continue
         source = graph.load(staged.graph_file(role))
         feeds = samples.feeds(reference, role, pairs)
         reduce = fp16.to_fp16 if precision == "fp16" else int8.to_int8
-        variant, spared = reduce(source, feeds, graph.Reduction(**reference.method.reduction(role)))
+        variant, spared = reduce(source, feeds, how)
         key = f"{role}.{precision}"
         name = _add_file(staged, _tail(key, ".onnx"), variant.SerializeToString())
         manifest.graphs[key] = replace(manifest.graphs[role], file=name)

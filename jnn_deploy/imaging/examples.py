@@ -69,9 +69,9 @@ class Example:
 def without_margins(picture: Image.Image) -> Image.Image:
     """Artwork or a catalogue picture that is mostly empty, cut down to what it shows.
 
-    Narrow margins stay, and so do an icon's: they are part of the box that its user expects.
+    Narrow margins stay, and so do an icon's or a button's: they are part of the expected box.
     """
-    if max(picture.size) < _LARGEST_ICON:
+    if max(picture.size) < _LARGEST_ICON or min(picture.size) < _LARGEST_ICON / 2:
         return picture
     if picture.mode == "RGBA":
         shown = picture.getchannel("A").point(lambda alpha: 255 * (alpha > 16))

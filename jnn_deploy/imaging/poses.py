@@ -26,7 +26,7 @@ def corners(poses: Poses, skews: NDArray[np.float32] | None = None) -> NDArray[n
     """
     unit = _CORNERS
     if skews is not None:
-        shear = skews[..., :1] * np.sqrt(poses[..., 3:1:-1] / poses[..., 2:4])
+        shear = skews[..., :1] * np.sqrt(poses[..., 3:1:-1] / np.maximum(poses[..., 2:4], 1e-9))
         unit = unit + _CORNERS[:, ::-1] * shear[..., None, :] + _TWIST * skews[..., None, 1:]
     return poses[..., None, :2] + unit @ axes(poses)
 

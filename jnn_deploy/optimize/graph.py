@@ -24,6 +24,7 @@ class Reduction(NamedTuple):
 
     stems: bool = False  # a large kernel makes up for few channels: a light network's time is there
     head: bool = False  # its last layers can be rounded too
+    floats: bool = False  # it gets no INT8 variant
     weights_only: bool = False  # INT8 leaves its activations to be rounded as it runs
     mixed: bool = False  # what INT8 leaves in floats gains from BF16
 

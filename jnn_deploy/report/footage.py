@@ -153,7 +153,9 @@ class Recorder:
         """`until` is when the last answer stops holding, if that is known."""
         index, start, own, outage, *size = np.frombuffer(self._frames).reshape(-1, 6).T
         utc = np.frombuffer(self._utc) if len(self._utc) == self._count else np.zeros(0)
-        segment = np.cumsum((outage > 0) | _after_gaps(index, start, live=len(utc) > 0))
+        segment = np.cumsum(
+            (outage > 0) | _after_gaps(index, start, live=len(utc) > 0), dtype=np.int64
+        )
         closing = np.flatnonzero(np.diff(segment, append=-1))
         # Before an outage or the end, a frame lasts its own time; if that is unknown, as the last.
         before = np.where(np.diff(segment, prepend=-1) == 0, np.diff(start, prepend=0), 0)

@@ -81,7 +81,7 @@ class Cameras:
             dropped=counters.dropped.get(name, 0),
             searches=counters.searches.get(name, 0),
             reconnections=counters.reconnections.get(name, 0),
-            places=self._drawn.get(name, schema.DrawnPlaces()),
+            places=self._drawn.get(name, schema.DrawnPlaces.of({})),
             fixed_places=schema.DrawnPlaces.of(events.places.of(name)),
             totals=totals,
         )

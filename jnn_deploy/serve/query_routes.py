@@ -117,6 +117,7 @@ def _uploaded(
     name: str, form: uploads.Form, settings: schema.QueryParameters, service: Service
 ) -> Query:
     pictures, unlike, looks = form.pictures, form.unlike, settings.model_dump(include=set(LOOKS))
+    looks["words"] = tuple(settings.words) or None
     saved = len(pictures) == 1 and uploads.is_saved_query(pictures[0])
     given: Any = pictures
     if settings.words and not any(pictures):
@@ -129,5 +130,5 @@ def _uploaded(
         box=settings.box.split(",") if settings.box else None,  # type: ignore[arg-type]
         rotation=settings.rotation,
         unlike=unlike,
-        **looks | {"words": tuple(settings.words) or None},
+        **looks,
     )

@@ -9,6 +9,7 @@ import pytest
 from jnn_deploy import NV12, Detector, JnnError
 from jnn_deploy.cuda import boxes
 from jnn_deploy.cuda.device import DeviceArray
+from jnn_deploy.cuda.rows import ROW_BYTES
 from jnn_deploy.engines import gpu as gpu_engine
 from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.gpu import step as gpu_step
@@ -42,7 +43,8 @@ def test_a_warm_call_is_one_upload_and_one_graph_with_no_wait(detector):
     assert gpu.waits == before[0]
     assert pending.wait().xyxy.tolist() == [[192, 0, 255, 64]]
     assert gpu.replays == before[1] + 1
-    assert 0 < gpu.copied_bytes - before[2] - frames[3].nbytes < 1000
+    resized, rows = 32 * 32 * 3, 16 * ROW_BYTES  # one is copied on the device, one comes back
+    assert 0 < gpu.copied_bytes - before[2] - frames[3].nbytes - resized - rows < 1000
 
 
 def test_a_replay_reads_the_new_frames_pointer_and_colour_order(detector):

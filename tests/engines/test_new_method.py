@@ -120,7 +120,7 @@ def test_it_runs_on_every_engine(bundle, name, request):
     backend, _, device = name.partition(" ")
     if name == "host":
         inner = OnnxRuntime(open_bundle(bundle), "fp32", 1)
-        engine = CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")()))
+        engine = CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")(), max_queries=64))
     else:
         try:
             engine = open_engine(bundle, backend, device or "cpu", "fp32")

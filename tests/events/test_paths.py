@@ -1,6 +1,7 @@
 """Events of made-up paths, against crossings that are worked out from the path's own legs."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -29,8 +30,8 @@ def journey(rng):
     y = rng.choice([400, 500, 600, 150, 850])
     stops = rng.choice([100, 300, 440, 560, 640, 760, 840, 960], 6)
     xs, passes = [float(stops[0])] * 3, []
-    for start, end in zip(stops, stops[1:], strict=False):
-        steps = int(rng.integers(4, 30))
+    for start, end in pairwise(stops):
+        steps = int(max(rng.integers(4, 30), abs(end - start) / 50))  # the zone is never jumped
         for edge in sorted((500, 700, 900), reverse=bool(end < start)):
             if 300 < y < 700 and min(start, end) < edge < max(start, end):
                 frame = len(xs) - 1 + steps * (edge - start) / (end - start)

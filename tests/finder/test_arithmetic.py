@@ -54,6 +54,9 @@ def test_the_shortlist_has_the_sure_the_best_and_each_examples_best():
     traits[1, Trait.INDEX] = 1
     (listed,) = arithmetic.shortlist(rows, traits, limits(least_places=1, own_places=1))
     assert living(listed)[:, row.LOGIT].tolist() == [2, 1, -3]
+    rows[3, row.POSE][2] = 200
+    (listed,) = arithmetic.shortlist(rows, traits, limits(least_places=1, own_places=1))
+    assert living(listed)[:, row.LOGIT].tolist() == [2, 1, -2, -3]
 
 
 @pytest.mark.parametrize("exclusive", [False, True])

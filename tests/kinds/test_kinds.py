@@ -39,13 +39,14 @@ def scene(size=(128, 128)):
 
 def test_boxes_and_logits_for_words_are_those_of_transformers(folder, kinds):
     import torch
+    from transformers.image_utils import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
     picture, words = scene().picture, "a red ball"
     model = transformers.OwlViTForObjectDetection.from_pretrained(folder / "owl")
     tokens = transformers.AutoTokenizer.from_pretrained(folder / "owl")(
         [words], return_tensors="pt"
     )
-    mean, spread = transformers.utils.OPENAI_CLIP_MEAN, transformers.utils.OPENAI_CLIP_STD
+    mean, spread = OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
     pixels = torch.tensor((np.asarray(picture) / 255 - mean) / spread).float().permute(2, 0, 1)
     with torch.no_grad():
         wanted = model(**tokens, pixel_values=pixels[None])
@@ -117,7 +118,7 @@ def test_a_saved_query_keeps_its_words_and_its_surroundings(kinds, tmp_path):
 
 
 def test_long_words_and_the_finders_options_are_refused(kinds):
-    with pytest.raises(JnnError, match="long"):
+    with pytest.raises(JnnError, match="fewer words"):
         kinds.describe("many words " * 20)
     with pytest.raises(JnnError, match="cannot honour rotation"):
         kinds.encode(mark("52"), rotation=90)

@@ -93,6 +93,7 @@ def test_a_camera_is_followed_while_a_search_hangs_and_a_new_query_starts_one(mo
             time.sleep(0.02)
             yield frame
 
+    detector.encode(WORD)
     monkeypatch.setattr(detector.engine.backend, "run", slow)
     with detector.stream(Source(camera(), live=True), DISC, search_every=1000) as stream:
         clips.until(lambda: next(stream).detections.names == ["52"], 60)

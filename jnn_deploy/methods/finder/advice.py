@@ -30,7 +30,7 @@ def look_alikes(bank: Bank, names: Sequence[str]) -> list[str]:
 
 
 def too_small(bank: Bank, names: Sequence[str], least: float) -> list[str]:
-    sizes = np.array([cache["size"] if len(cache["angles"]) else 1 << 30 for cache in bank.caches])
+    sizes = np.array([cache["size"] if cache["turns"] else 1 << 30 for cache in bank.caches])
     size, name = sizes.min(), names[int(bank.traits[sizes.argmin(), Trait.QUERY])]
     if size * SIZE_SLACK >= least:
         return []

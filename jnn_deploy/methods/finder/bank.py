@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # agree with the example's pixel by pixel, so that evidence is switched off.
 _FACE_ON = 60
 _MIRRORED, _NEGATIVE = 1, 2  # the bits of a variant
+_LONG, _MIDDLE = 3.8, 2.2  # lengths over thicknesses
 _COLOURING = {"similar": (0, 0), "same": (0, 1), "any": (1, 0)}  # how lenient, and how strict
 
 
@@ -65,7 +66,7 @@ class Bank:
     @cached_property
     def smallest(self) -> int:
         """The longer side of its smallest example."""
-        return min(cache["size"] for cache in self.caches if len(cache["angles"]))
+        return min(cache["size"] for cache in self.caches if cache["turns"])
 
     def example_of(self, rows: Rows) -> NDArray[np.intp]:
         """For rows that a search gave."""
@@ -93,20 +94,23 @@ def encode(
     traits = np.zeros((1, len(Trait)), np.float32)
     traits[0, : Trait.QUERY] = *example.fill, math.radians(looks.rotation), looks.turns
     traits[0, [Trait.NUMBER, Trait.VARIANT, Trait.UNLIKE]] = number, variant, unlike
-    angles = looks.angles(spec)[: 0 if unlike else None]
+    angles = looks.angles(spec)
     cache |= {
         "traits": traits,
         "example_colouring": np.array([_COLOURING[looks.colour]], np.float32),
-        "angles": angles,
+        "turns": [],  # for each of its groups of templates: an angle, and a zoom from `_parts`
         "size": max(picture.size),
         "picture": Image.merge("RGBA", [*example.pixels.split(), example.mask]),
     }
     if unlike:
         return cache
+    parts = _parts(picture, example)
+    cache["turns"] = [(angle, zoom) for _, zoom in parts for angle in angles]
     views = {
         f"views{head}": np.stack(
             [
-                example.view(spec.side * stride, size * stride * example.shape, angle)
+                part.view(spec.side * stride, size * stride * part.shape, angle)
+                for part, _ in parts
                 for angle in angles
                 for size in spec.sizes
             ]
@@ -126,9 +130,9 @@ def stack(engine: "Engine", spec: FinderSpec, queries: Sequence[Sequence[Cache]]
     tensors = {name: engine.resident(x) for name, x in (arrays | {"traits": traits}).items()}
     table = np.array(
         [
-            (*(size * traits[example, :2]), angle, example)
+            (*(zoom * size * traits[example, :2]), angle, example)
             for example, cache in enumerate(caches)
-            for angle in cache["angles"]
+            for angle, zoom in cache["turns"]
             for size in spec.sizes
         ],
         np.float32,
@@ -136,11 +140,24 @@ def stack(engine: "Engine", spec: FinderSpec, queries: Sequence[Sequence[Cache]]
     parts = [slice(n, n + spec.templates_a_run) for n in range(0, len(table), spec.templates_a_run)]
     templates = []
     for head in range(len(spec.strides)):
-        kernels = np.concatenate([c[f"templates{head}"] for c in caches if len(c["angles"])])
+        kernels = np.concatenate([c[f"templates{head}"] for c in caches if c["turns"]])
         templates.append(
             [Templates(engine.resident(kernels[p]), engine.resident(table[p])) for p in parts]
         )
     return Bank(tensors, traits, templates, caches)
+
+
+def _parts(picture: Image.Image, example: Example) -> list[tuple[Example, float]]:
+    """What the scout looks for, each with how much longer the whole is.
+
+    A long thing would be under a cell thick on a template, so its middle is looked for as well.
+    """
+    size = np.array(picture.size)
+    if size.max() < _LONG * size.min():
+        return [(example, 1.0)]
+    cut = (size - np.minimum(size, round(_MIDDLE * size.min()))) // 2
+    middle = picture.crop((*cut.tolist(), *(size - cut).tolist()))
+    return [(example, 1.0), (Example.of(middle), float(size.max() / max(middle.size)))]
 
 
 def _varied(picture: Image.Image, variant: int) -> Image.Image:

@@ -57,7 +57,9 @@ class Finder(Method):
         return self.manifest.roles
 
     def reduction(self, role: str) -> dict[str, Any]:
-        return {"stems": True, "head": role != "compare", "mixed": role == "compare"}
+        """In INT8 the comparison takes look-alikes for each other, so it stays in floats."""
+        compares = role == "compare"
+        return {"stems": True, "head": not compares, "mixed": compares, "floats": compares}
 
     @property
     def queries_a_run(self) -> int:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
 
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
@@ -15,8 +16,9 @@ from jnn_deploy.methods.finder.bank import Bank
 from jnn_deploy.methods.options import Search
 
 _ALIGNED = 0.5  # under this correlation, the verifier's pose is the better guess
+_THIN, _OTHER_SIZES, _CLEAR = 0.3, (1, 1.35, 0.75), 0.8  # a shape, zooms, and a correlation
 _SAME, _FLAW = 0.62, 0.03  # a correlation and a flaw at which the evidence is even
-_LEAST_FLAW, _SLACK = 0.002, 8  # beside a flawless copy, a find may have only so many times that
+_LEAST_FLAW, _SLACK = 0.002, 4  # beside a flawless copy, a find may have only so many times that
 _OUTSIDE = 0.15  # of each side: where a wire that crosses the thing still shows
 _RIM = 0.22  # of the shorter side: where a loose example shows its neighbours
 _SPOT = 0.2  # of the shorter side: the size of a flaw
@@ -29,9 +31,7 @@ def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float
     found, measures = rows[:, row.POSE], np.empty((len(rows), 2), np.float32)
     for n, example in enumerate(examples):
         shape = np.square(bank.traits[example, :2])
-        pattern = Pattern(bank.caches[example]["picture"], shape, float(found[n, 2:4].max()))
-        pose = pattern.aligned(octaves, found[n])
-        measures[n] = compared(pattern, octaves, pose)
+        pose, measures[n] = _best_fit(bank.caches[example]["picture"], shape, octaves, found[n])
         if measures[n, 0] > _ALIGNED and poses.overlap(pose, found[n]) > 0.3:
             found[n] = pose
     evidence = _evidence(measures[:, 0], measures[:, 1], rows[:, row.QUERY])
@@ -42,6 +42,22 @@ def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float
     rows[:, row.BOX] = poses.upright_boxes(found).clip(region[:2] * 2, region[2:] * 2)
     rows[:, row.LOGIT], rows[:, row.SCORE], rows[:, row.SKEW] = logits, row.sigmoid(logits), 0
     return suppressed(rows, Rule.ANY_GROUP if search.exclusive else Rule.SAME_GROUP, iou)
+
+
+def _best_fit(
+    picture: Image.Image, shape: Floats, octaves: Octaves, pose: poses.Poses
+) -> tuple[poses.Poses, tuple[float, float]]:
+    """The verifier is poor at the length of a long thing, so that is tried at other sizes too."""
+    fits = []
+    for zoom in _OTHER_SIZES if shape.min() < _THIN else (1,):
+        start = pose * np.array([1, 1, zoom, zoom, 1], np.float32)
+        pattern = Pattern(picture, shape, float(start[2:4].max()))
+        fits.append(
+            (aligned := pattern.aligned(octaves, start), compared(pattern, octaves, aligned))
+        )
+        if fits[-1][1][0] > _CLEAR:
+            break
+    return max(fits, key=lambda fit: fit[1][0])
 
 
 def compared(pattern: Pattern, octaves: Octaves, pose: poses.Poses) -> tuple[float, float]:

@@ -47,7 +47,7 @@ def ground(spec: FinderSpec, sheet: Sheet, stride: int, ignored: tuple[Rect, ...
         own[0] = ((xs[left:right] - panel.box[0]) * panel.step + panel.left) * scale
         own[1] = ((ys[top:bottom, None] - panel.box[1]) * panel.step + panel.top) * scale
         own[2] = side = stride * panel.step * scale
-        own[3] = spec.size_prior * min(max(math.log2(side / spec.strides[0]), 0), 4)
+        own[3] = spec.size_prior * min(max(math.log2(side / spec.strides[1]), 0), 3)
     x, y, _, prior = cells
     for left, top, right, bottom in ignored:
         prior[(x >= left) & (x < right) & (y >= top) & (y < bottom)] = DEAD

@@ -25,7 +25,7 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     size_prior: float = 0.0  # added to that logit for each octave: large places are few
     sure: float = 0.0  # every candidate above this is verified
     least_places: Count = 12  # and so are the best few
-    own_places: Count = 2  # and each example's best
+    own_places: Count = 2  # and each example's best; of large ones, half as many
     first_rivals: Count = MOST_RIVALS  # the examples that a crop is compared with at first
     rivals: Count = MOST_RIVALS  # and at the second look
     second_look: float = -4.0  # the verifier's logit from which it looks again

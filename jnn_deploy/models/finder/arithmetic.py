@@ -21,6 +21,7 @@ ANGLE_SLACK = 0.7  # radians beyond a query's rotation
 LARGEST_STEP = 0.6
 LEAST_LOGIT = -8.0
 RIVALS = 0.4  # the overlap from which two boxes are of one thing
+LARGE = 90.0  # pixels of a window
 USUAL_SIZE = 48.0  # pixels: where `size_gain` adds nothing
 _STEEP = 1e7  # times what a cell lacks of its best neighbour, which puts it out of the ranking
 
@@ -59,12 +60,20 @@ def peaks(
 
 
 def shortlist(rows: Tensor, traits: Tensor, limits: Tensor) -> list[Tensor]:
-    """Of sorted candidates: all that the scout is sure of, the best few, and each example's."""
+    """Of sorted candidates: all that the scout is sure of, the best few, and each example's.
+
+    Small and large ones are ranked apart, since either kind can crowd the other out.
+    """
     logit = column(rows, row.LOGIT)
+    large = (rows[:, row.POSE][:, 2:4].amax(1, keepdim=True) > LARGE).to(rows.dtype)
     own = (column(rows, row.EXAMPLE) == traits[:, Trait.INDEX]).to(rows.dtype)
-    own_rank = (own.cumsum(0) * own).sum(1, keepdim=True)
-    rank = torch.ones_like(logit).cumsum(0)
-    wanted = (own_rank <= limits[Limit.OWN_PLACES]) | (rank <= limits[Limit.LEAST_PLACES])
+
+    def rank_among(groups: Tensor) -> Tensor:
+        groups = torch.cat([groups * large, groups * (1 - large)], 1)
+        return (groups.cumsum(0) * groups).sum(1, keepdim=True)
+
+    wanted = rank_among(own) * (1 + large) <= limits[Limit.OWN_PLACES]
+    wanted = wanted | (rank_among(torch.ones_like(logit)) <= limits[Limit.LEAST_PLACES])
     logit = torch.where(wanted | (logit > limits[Limit.SURE]), logit, row.DEAD)
     return [torch.cat([rows[:, : row.LOGIT], logit, rows[:, row.LOGIT + 1 :]], 1)]
 
@@ -101,7 +110,7 @@ def correct(
     answers = F.pad(answers, [0, 3])  # a verifier that places no corners
     window = _moved(before[:, row.POSE], answers[:, 1:6].clamp(-LARGEST_STEP, LARGEST_STEP))
     alive = (example >= 0) & (column(before, row.LOGIT) > row.ALIVE)
-    logit = torch.where(alive, answers[:, :1] - column(own, Trait.HANDICAP), row.DEAD)
+    logit = torch.where(alive, answers[:, :1], row.DEAD)
     frame = column(before, row.FRAME)
 
     hopeful = torch.where(logit > limits[Limit.SECOND_LOOK], logit, row.DEAD)
@@ -120,6 +129,7 @@ def correct(
         variant=column(own, Trait.VARIANT),
         group=2 * query + column(own, Trait.UNLIKE),
         frame=frame,
+        spare=column(own, Trait.HANDICAP),  # `judge` takes it off, once rivals have been weighed
     )
     return [best, things]
 
@@ -135,7 +145,7 @@ def judge(
     rivals = rivals & (frame == others[:, row.FRAME]) & (_overlap(pose, others) > RIVALS)
     # A softmax over "nothing" and the rivals at one place, as a logit again.
     against = (rivals * others[:, row.LOGIT].clamp(-60, 60).exp()).sum(1, keepdim=True)
-    logit = column(rows, row.LOGIT) - (1 + against).log()
+    logit = column(rows, row.LOGIT) - (1 + against).log() - rows[:, -1:]
     octaves = (pose[:, 2:4].amax(1, keepdim=True) / USUAL_SIZE).log().clamp(-0.7, 1.4) / math.log(2)
     logit = logit * limits[Limit.GAIN] + limits[Limit.OFFSET] + limits[Limit.SIZE_GAIN] * octaves
     logit = row.CEILING * (logit / row.CEILING).tanh()

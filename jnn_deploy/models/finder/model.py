@@ -72,9 +72,7 @@ class Finder(Model, Stages):
             crop=CROP,
             window=WINDOW,
             size_prior=1.2,
-            own_places=1,
-            first_rivals=2,
-            scenery_logit=-3.0,
+            scenery_logit=-2.5,
         )
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
 
