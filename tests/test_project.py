@@ -63,7 +63,11 @@ def test_released_names_arguments_and_flags_are_still_there():
     now = public_names()
     for name, pinned in json.loads((ROOT / "tests" / "formats" / "api.json").read_text()).items():
         assert set(pinned.split()) <= set(now[name].split()), name
-        by_place = [word for word in pinned.split() if word[0] not in "*-" and word != "options"]
+        by_place = [
+            word
+            for word in pinned.split()
+            if word[0] not in "*-" and word not in ("options", "looks")
+        ]
         assert name.startswith("jnn-") or now[name].split()[: len(by_place)] == by_place, name
 
 
@@ -91,7 +95,7 @@ def test_format_3s_words_and_decisions_open(tmp_path):
     assert query.surroundings[0].box == (8, 4, 30, 28)
     assert (looks.turns, looks.mirror, looks.colour) == (4, True, "any")
     given = folder / "results.jsonl", "--decisions", folder / "decisions.json"
-    assert succeeds("report", *given, "--out", tmp_path).stdout.split()[-3:] == ["red", "0.00", "0"]
+    assert succeeds("report", *given, "--out", tmp_path).stdout.split()[-3:] == ["red", "0.00", "1"]
 
 
 def test_help_imports_nothing_heavy_and_only_the_torch_folders_import_torch():

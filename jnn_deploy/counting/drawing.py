@@ -13,8 +13,10 @@ _LEAST_RADIUS, _MOST_PIXELS = 9, 24_000_000
 
 def in_reading_order(found: Detections) -> Detections:
     sides = found.xyxy[:, 3] - found.xyxy[:, 1]
-    line = found.center[:, 1] // max(1.0, float(np.median(sides))) if len(found) else sides
-    return found[np.lexsort((found.center[:, 0], line))]
+    tops, top, reach = np.empty(len(found)), -np.inf, 0.8 * np.median(sides) if len(found) else 0
+    for number in np.argsort(down := found.center[:, 1]):  # a line begins with its highest thing
+        tops[number] = top = down[number] if down[number] > top + reach else top
+    return found[np.lexsort((found.center[:, 0], tops))]
 
 
 def numbered(photo: Image.Image, found: Detections) -> Image.Image:

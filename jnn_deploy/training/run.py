@@ -17,6 +17,7 @@ from jnn_deploy.datasets.classes import read_classes
 from jnn_deploy.datasets.synthetic.crowds import Crowds
 from jnn_deploy.datasets.synthetic.pasting import read_pasted
 from jnn_deploy.errors import JnnError
+from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.base import Model
 from jnn_deploy.models.checkpoint import build_model, load_model
 from jnn_deploy.training import tuning
@@ -90,7 +91,9 @@ def train(
     if job.threads:
         torch.set_num_threads(job.threads)
     torch.manual_seed(job.seed)
+    _check_trainable(job.family)
     model = _model(job, last if last.exists() else job.init)
+    _check_trainable(model.family)
     objective = (job.objective or OBJECTIVES[model.family])(model, job.method)
     usual = (job.init and objective.tuning_defaults) or objective.defaults
     epochs, batch, lr = job.epochs or usual.epochs, job.batch or usual.batch, job.lr or usual.lr
@@ -127,6 +130,11 @@ def train(
             tuning.set_threshold(best, after.threshold)
             say(f"The new threshold is {after.threshold:g}, where it was {model.settings.conf:g}")
     return best
+
+
+def _check_trainable(family: str | None) -> None:
+    if family in FAMILIES.keys() - OBJECTIVES.keys():
+        raise JnnError(f"a {family} model cannot be trained here", "train another family")
 
 
 def _model(job: Training, start: Path | None) -> Model:

@@ -119,7 +119,7 @@ def test_jnn_eval_compares_two_engines(case, tmp_path):
 
 
 def test_jnn_eval_on_pasted_patterns(tmp_path):
-    folders = datasets.synthetic.pasting_folders(tmp_path)
+    folders = datasets.pasting_folders(tmp_path)
     for n in range(12):
         image(160, 120, 100 + n).convert("L").save(folders["photos"] / f"{n}.png")
     succeeds(

@@ -67,8 +67,12 @@ def test_a_verdict_is_a_softmax_over_nothing_and_the_rivals_at_its_place(exclusi
     (found,) = arithmetic.judge(
         rows, rows, torch.full((2,), 0.5), region, limits(exclusive=exclusive)
     )
-    against_unlike = 3 - math.log(1 + math.e)
-    logits = [4 - math.log(1 + math.e**2), against_unlike] if exclusive else [4, 2, against_unlike]
+    against_unlike = 3 - math.log(1 + math.exp(2 * 1 - 3))
+    logits = (
+        [4 - math.log(1 + math.exp(2 * 2 - 4)), against_unlike]
+        if exclusive
+        else [4, 2, against_unlike]
+    )
     squashed = [row.CEILING * math.tanh(logit / row.CEILING) for logit in logits]
     np.testing.assert_allclose(living(found)[:, row.LOGIT], squashed, atol=1e-5)
     boxes = [[36, 35, 84, 55], [150, 21, 170, 69]]

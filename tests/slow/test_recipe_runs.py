@@ -45,6 +45,6 @@ def test_recognition(tmp_path):
 
 
 def test_the_narrow_darknet_scores_the_same_after_export(tmp_path):
-    datasets.synthetic.pasting_folders(tmp_path)["patterns"].rename(tmp_path / "emoji")
+    datasets.pasting_folders(tmp_path)["patterns"].rename(tmp_path / "emoji")
     found = results(narrow_darknet, tmp_path, tmp_path, "--scenes", 8)
     assert found["exported, right query"] == pytest.approx(found["checkpoint, right query"], abs=1)

@@ -52,7 +52,7 @@ def test_the_papers_settings_are_the_defaults():
     assert [objective.rate(epoch / 160) for epoch in (59, 60, 89, 90)] == pytest.approx(
         [1, 0.1, 0.1, 0.01]
     )
-    assert OBJECTIVES.keys() == FAMILIES.keys()
+    assert OBJECTIVES.keys() == FAMILIES.keys() - {"kinds"}  # that one comes trained
 
 
 @pytest.mark.parametrize("framing", [Framing((96, 96)), Framing((128, 128), (48,))])
@@ -72,7 +72,7 @@ def test_half_of_the_pairs_hold_their_query_where_the_box_says(tmp_path, framing
 
 
 def test_pasted_pairs_are_half_positive_and_validation_shares_nothing(tmp_path):
-    source, _ = read_pasted(**datasets.synthetic.pasting_folders(tmp_path))
+    source, _ = read_pasted(**datasets.pasting_folders(tmp_path))
     pairs = source.pairs(np.random.default_rng(0), 12, Framing((128, 128)))
     assert (
         sum(label in scene.labels for label, scene in zip(pairs.labels, pairs.scenes, strict=True))
@@ -90,7 +90,7 @@ def test_balanced_pairs_are_labelled_by_their_classes(tmp_path):
     assert batch["same"].sum() == 10
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", OBJECTIVES)
 def test_every_family_can_learn_one_batch(family, tmp_path):
     from jnn_deploy.models.checkpoint import build_model
 
@@ -101,7 +101,7 @@ def test_every_family_can_learn_one_batch(family, tmp_path):
         model, Method("adamw", "balanced" if family == "koch" else "all", True)
     )
     source = (
-        read_pasted(**datasets.synthetic.pasting_folders(tmp_path), positives=1)[0]
+        read_pasted(**datasets.pasting_folders(tmp_path), positives=1)[0]
         if model.task == "detector"
         else read_classes([datasets.class_folders(tmp_path)])
     )

@@ -144,7 +144,9 @@ def judge(
     rivals = (own & unlike) | (~own & ~unlike & (limits[Limit.EXCLUSIVE] > 0.5))
     rivals = rivals & (frame == others[:, row.FRAME]) & (_overlap(pose, others) > RIVALS)
     # A softmax over "nothing" and the rivals at one place, as a logit again.
-    against = (rivals * others[:, row.LOGIT].clamp(-60, 60).exp()).sum(1, keepdim=True)
+    # A lead counts double, because look-alikes' logits are high together and differ little.
+    theirs = 2 * others[:, row.LOGIT] - column(rows, row.LOGIT)
+    against = (rivals * theirs.clamp(-60, 60).exp()).sum(1, keepdim=True)
     logit = column(rows, row.LOGIT) - (1 + against).log() - rows[:, -1:]
     octaves = (pose[:, 2:4].amax(1, keepdim=True) / USUAL_SIZE).log().clamp(-0.7, 1.4) / math.log(2)
     logit = logit * limits[Limit.GAIN] + limits[Limit.OFFSET] + limits[Limit.SIZE_GAIN] * octaves
