@@ -59,7 +59,7 @@ def write_fixed_clip(trial: trials.Trial, path: Path) -> None:
     with av.open(str(path), "w") as file:
         stream: Any = file.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "23"})
         stream.width, stream.height = setting.HD
-        for n in range(8 * RATE):
+        for n in range(4 * RATE):
             (view := Image.fromarray(grain[n % 4])).paste(thing, (200 + 4 * n, 800))
             file.mux(stream.encode(av.VideoFrame.from_image(view)))
         file.mux(stream.encode())

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 import numpy as np
-from PIL import Image
 
 from benchmarks import following, sets, setting
 from jnn_deploy.cli import common
+from jnn_deploy.imaging.images import to_picture
 
 ROOT = Path(__file__).parents[1]
 # It uses only what both commits have. A search's time is a median, and a clip's its whole run.
@@ -28,29 +28,31 @@ for precision in ("fp32", "auto"):
         queries = [detector.encode(folder / f"sample{n}.png") for n in range(16)]
         for count in (1, 16):
             each = []
-            for _ in range(20):
+            for _ in range(12):
                 began = time.perf_counter()
                 detector.detect(frame, queries[:count])
                 each.append(time.perf_counter() - began)
-            times[f"1080p, {precision}, {count} queries"] = float(np.median(each[8:]))
+            times[f"1080p, {precision}, {count} queries"] = float(np.median(each[7:]))
         for clip in sorted(folder.glob("*.mp4")) if precision == "auto" else ():
             queries = [detector.encode(folder / f"{clip.stem}{n}.png") for n in range(12)]
             began = time.perf_counter()
-            frames = sum(1 for _ in detector.stream(clip, queries, track=True))
+            frames = sum(1 for _ in detector.stream(clip, queries, track=True, end=3.2))
             times[f"following {clip.stem}, 12 queries"] = (time.perf_counter() - began) / frames
 print(json.dumps(times))
 """
 
 
-def prepare(data: Path, folder: Path) -> None:
+def prepare(data: Path, folder: Path, clips: bool) -> None:
     """Pictures, since the earlier commit cannot open today's saved queries."""
-    Image.fromarray(setting.frame(setting.HD)).save(folder / "frame.png")
     tests = {name: sets.trial(data, name, 4) for name in ("signs", "broadcast")}
-    sought = {"sample": setting.queries(16), "fixed": tests["signs"].queries}
-    for name, trial in tests.items():
+    to_picture(tests["signs"].scenes[1].image).resize(setting.HD).save(folder / "frame.png")
+    every = [query for trial in tests.values() for query in trial.queries]
+    sought = {"sample": every, "fixed": tests["signs"].queries}
+    for name, trial in tests.items() if clips else ():
         following.write_clip(trial, folder / f"{name}.mp4")
         sought[name] = [*trial.queries, *tests["signs"].queries]
-    following.write_fixed_clip(tests["signs"], folder / "fixed.mp4")
+    if clips:
+        following.write_fixed_clip(tests["signs"], folder / "fixed.mp4")
     for name, queries in sought.items():
         for number, query in enumerate(queries[:16]):
             query.cutouts[0].save(folder / f"{name}{number}.png")
@@ -60,10 +62,11 @@ def prepare(data: Path, folder: Path) -> None:
 @sets.data_argument
 @click.option("--commit", default="42c7207", show_default=True)
 @click.option("--rounds", default=2, help="The better one counts.")
+@click.option("--clips/--no-clips", default=True, help="Time following too.")
 @setting.out_option
-def main(data: Path, commit: str, rounds: int, out: Path) -> None:
+def main(data: Path, commit: str, rounds: int, clips: bool, out: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        prepare(data, folder := Path(scratch))
+        prepare(data, folder := Path(scratch), clips)
         subprocess.run(["git", "clone", "-q", ROOT, earlier := folder / "earlier"], check=True)
         subprocess.run(["git", "checkout", "-q", commit], cwd=earlier, check=True)
         runs = [
@@ -76,7 +79,7 @@ def main(data: Path, commit: str, rounds: int, out: Path) -> None:
         then, now = 1000 * np.reshape([run[name] for run in runs], (-1, 2)).min(0)
         rows[name] = {f"{commit}, ms": round(then, 1), "ms": round(now, 1)}
         rows[name]["x"] = round(then / now, 2)
-    setting.report(out / "released.json", {"a frame": rows})
+    setting.report(out / f"released{'' if clips else '.searches'}.json", {"a frame": rows})
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ class Finder(Model, Stages):
             turn=30,
             crop=CROP,
             window=WINDOW,
-            size_prior=1.2,
+            size_prior=0.5,
+            least_places=7,
             scenery_logit=-2.5,
         )
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
