@@ -85,17 +85,20 @@ def test_the_kernels_sheets_and_crops_are_pillows(gpu, least):
     region, arena = (3, 2, 230, 149), Arena(gpu, gpu.stream())
     frame = GpuFrame.of(arena.upload(scene.pixels), "bgr")
     pyramid, octaves = Pyramid(arena, frame.shape, region), Octaves(scene.pixels, "bgr", region)
-    pyramid.queue(arena.upload(np.array([source_record(frame)], SOURCE)))
+    source = arena.upload(np.array([source_record(frame)], SOURCE))
+    pyramid.queue(source)
     for sheet, _ in plan_sheets(SPEC, 227, 147, least, None):
         drawn = arena.empty((1, *sheet.size[::-1], 3), "u1")
-        pyramid.queue_sheet(arena.upload(np.array(list(sheet.panels), PANEL)), drawn)
+        panels = arena.upload(np.array(list(sheet.panels), PANEL))
+        pyramid.queue_sheet(panels, drawn)
         np.testing.assert_allclose(
             drawn.download(gpu, arena.stream)[0], octaves.sheet(sheet), atol=2
         )
     windows = np.float32([[90, 60, 40, 25, 0.4], [10, 140, 200, 260, -2.5], [120, 70, 500, 90, 1]])
     spots, crops = np.zeros((3, rows.WIDTH), np.float32), arena.empty((3, 80, 80, 3), "u1")
     spots[:, rows.POSE] = windows
-    pyramid.queue_crops(arena.upload(spots), 0, 1.0, crops)
+    held = arena.upload(spots)  # the work is lazy, so its buffers must outlive this line
+    pyramid.queue_crops(held, 0, 1.0, crops)
     wanted = [octaves.crop(window, (80, 80)) for window in windows]
     np.testing.assert_allclose(crops.download(gpu, arena.stream), wanted, atol=2)
 

@@ -22,7 +22,7 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     sheet: tuple[Count, Count] = (2048, 2048)  # the largest input of the scout
     templates_a_run: Count = 96
     floor: float = -4.0  # the least logit of a candidate
-    size_prior: float = 0.0  # added to that logit for each octave: large places are few
+    size_prior: float = 0.0  # added to that logit for each halving: large places are few
     sure: float = 0.0  # every candidate above this is verified
     least_places: Count = 12  # and so are the best few
     own_places: Count = 2  # and each example's best; of large ones, half as many
