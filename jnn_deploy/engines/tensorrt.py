@@ -121,8 +121,8 @@ def _plans(bundle: Bundle, precision: str, gpu: Device) -> tuple[TensorRt, dict[
             missing.append((plan, path))
     if stale := [p for p in present if p.precision == precision and p.graph not in own]:
         log.warning(
-            "The plans in %s are for %s %s, or for another GPU, so others are built. To keep those in the "
-            "bundle, run jnn-export %s --trt",
+            "The plans in %s are for %s %s, or for another GPU, so others are built. "
+            "To keep those in the bundle, run jnn-export %s --trt",
             *(bundle.path.name, stale[0].runtime, stale[0].version, bundle.path),
         )
     if missing:
