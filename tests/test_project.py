@@ -63,11 +63,8 @@ def test_released_names_arguments_and_flags_are_still_there():
     now = public_names()
     for name, pinned in json.loads((ROOT / "tests" / "formats" / "api.json").read_text()).items():
         assert set(pinned.split()) <= set(now[name].split()), name
-        by_place = [
-            word
-            for word in pinned.split()
-            if word[0] not in "*-" and word not in ("options", "looks")
-        ]
+        words = re.sub(r" (options|looks)$", "", pinned).split()  # these two take any keyword
+        by_place = [word for word in words if word[0] not in "*-"]
         assert name.startswith("jnn-") or now[name].split()[: len(by_place)] == by_place, name
 
 
