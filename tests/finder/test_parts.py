@@ -182,7 +182,11 @@ def test_agreement_is_the_best_weighted_correlation_of_the_shifts(seed):
         np.tensordot([0.3, 0.59, 0.11], x[0].numpy(), 1).reshape(40, 2, 40, 2).mean((1, 3))
         for x in (example, crop)
     )
-    covariance = np.cov(a[4:36, 4:36].ravel(), b[5:37, 2:34].ravel(), aweights=stencil[0, 1])
+    covariance = np.cov(
+        a[4:36, 4:36].ravel(),
+        b[5:37, 2:34].ravel(),
+        aweights=stencil[0, 1, 0].reshape(32, 36)[:, :32].ravel(),
+    )
     wanted = covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
     found = agreement.correlation(agreement.greys(crop), stencil)
     assert found.item() == pytest.approx(wanted, abs=0.01)
