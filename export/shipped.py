@@ -66,13 +66,13 @@ def with_backbone(finder: Path, correlation: Path) -> Path:
     return path
 
 
-def with_corners(finder: Path, out: Path) -> Path:
-    """A finder from before the verifier placed corners, with that layer added."""
+def with_part(finder: Path, part: str, out: Path) -> Path:
+    """The finder with a setting switched on, and that part's layers new."""
     known = load_model(finder).model
-    model = build_model("finder", known.manifest().settings | {"corners": True})
+    model = build_model("finder", known.manifest().settings | {part: True})
     model.load_state_dict(known.state_dict(), strict=False)
     out.mkdir(parents=True, exist_ok=True)
-    torch.save(describe(model), path := out / "with-corners.pt")
+    torch.save(describe(model), path := out / f"with-{part}.pt")
     return path
 
 

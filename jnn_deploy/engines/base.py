@@ -43,6 +43,9 @@ class Backend:
 
 class CpuBackend(Backend):
     threads: int
+    # How many threads may run the method's `batched_roles` at once. If several, each run takes one
+    # core: small graphs scale badly over cores, and Python's share of one overlaps another's.
+    lanes = 1
 
     @property
     def where(self) -> str:

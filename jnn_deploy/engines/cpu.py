@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from jnn_deploy.engines.host_ops import HostOps
 from jnn_deploy.imaging.frames import AnyFrame, Frame, HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.preprocess import QuickScaler, prepare
-from jnn_deploy.imaging.rows import ALIVE, LOGIT, Floats
+from jnn_deploy.imaging.rows import ALIVE, LOGIT, Floats, Rows
 from jnn_deploy.imaging.views import Rect, View, plan_views
 from jnn_deploy.methods.base import Job
 
@@ -32,8 +32,8 @@ class CpuEngine(Engine):
         self._local = threading.local()
         # A lock for each graph: a live search runs some while another thread follows with others.
         self._turns = defaultdict[str, Any](threading.RLock)
-        threads = backend.threads  # they start on the first large frame
-        self._helpers = ThreadPoolExecutor(threads, "jnn-resize") if threads > 1 else None
+        threads = backend.threads  # they start when they are first needed
+        self._helpers = ThreadPoolExecutor(threads, "jnn-helper") if threads > 1 else None
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         # The exact resize is slow, and stalls an engine that has every core more than it saves.
@@ -60,8 +60,36 @@ class CpuEngine(Engine):
             helpers.shutdown()
 
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
+        if self.backend.lanes > 1 and role in self.method.batched_roles:
+            return self.backend.run(role, feeds)
         with self._turns[role]:
             return self.backend.run(role, feeds)
+
+    def side_by_side(
+        self, work: Callable[[Rows], Sequence[Floats]], parts: Sequence[Rows], lanes: int
+    ) -> list[Sequence[Floats]]:
+        """In order. The caller is a lane too, so a follow-up never waits behind a search."""
+        done: dict[int, Sequence[Floats]] = {}
+        waiting = deque(enumerate(parts))
+
+        def lane() -> None:
+            while True:
+                try:
+                    number, part = waiting.popleft()
+                except IndexError:
+                    return
+                done[number] = work(part)
+
+        helpers = self._helpers
+        others = [helpers.submit(lane) for _ in range(lanes - 1)] if helpers else []
+        try:
+            lane()
+        finally:
+            waiting.clear()
+            for other in others:
+                if not other.cancel():
+                    other.result()
+        return [done[number] for number in range(len(parts))]
 
     def resized(self, frame: HostFrame, view: View, color: Color) -> Pixels:
         left, top, right, bottom = view.crop

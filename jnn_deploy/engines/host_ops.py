@@ -1,6 +1,7 @@
 """A method's primitives on a CPU, where every table is just as long as it needs to be."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from jnn_deploy.methods.ops import Array, Cells, Ops
 if TYPE_CHECKING:
     from jnn_deploy.engines.cpu import CpuEngine
 
-CROPS_A_RUN = 16  # their maps stay in a core's cache
+CROPS_A_RUN = 8  # their maps stay in a core's cache
 
 
 class HostOps(Ops):
@@ -27,9 +28,10 @@ class HostOps(Ops):
         self._engine, self._frames, self._color = engine, frames, color
         self.sizes = tuple((frame.shape[1], frame.shape[0]) for frame in frames)
         self._octaves: dict[int, Octaves] = {}
+        self._lanes = 1  # threads at work, among which a stage's time is shared
 
     def run(self, role: str, known: Mapping[str, Array]) -> dict[str, Floats]:
-        with self._engine.timed(f"{role} graph"):
+        with self._engine.timed(f"{role} graph", self._lanes):
             return self._engine.run(role, known)
 
     def resize(self, views: Sequence[View]) -> Pixels:
@@ -44,11 +46,9 @@ class HostOps(Ops):
 
     def warp(self, regions: Sequence[Rect], windows: Rows, side: int, widening: float) -> Pixels:
         poses = windows[:, row.POSE] * np.array([1, 1, widening, widening, 1], np.float32)
-        frames, crops = (
-            windows[:, row.FRAME].astype(int),
-            np.empty((len(poses), side, side, 3), "u1"),
-        )
-        with self._engine.timed("warp"):
+        frames = windows[:, row.FRAME].astype(int)
+        crops = np.empty((len(poses), side, side, 3), np.uint8)
+        with self._engine.timed("warp", self._lanes):
             for frame in np.unique(frames).tolist():
                 own = frames == frame
                 crops[own] = self._pyramid(frame, regions[frame]).crops(poses[own], (side, side))
@@ -62,8 +62,14 @@ class HostOps(Ops):
     def is_empty(self, rows: Rows) -> bool:
         return bool(rows[0, row.LOGIT] < row.ALIVE)
 
-    def batches(self, rows: Rows) -> Iterator[Rows]:
-        return (rows[start : start + CROPS_A_RUN] for start in range(0, len(rows), CROPS_A_RUN))
+    def in_batches(self, work: Callable[[Rows], Sequence[Array]], rows: Rows) -> list[Array]:
+        lanes = min(self._engine.backend.lanes, len(rows))
+        parts = np.array_split(rows, lanes * math.ceil(len(rows) / lanes / CROPS_A_RUN))
+        self._lanes = lanes
+        try:
+            return self.joined(self._engine.side_by_side(work, parts, lanes))
+        finally:
+            self._lanes = 1
 
     def joined(self, parts: Iterable[Sequence[Array]]) -> list[Array]:
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

@@ -31,6 +31,7 @@ class OnnxRuntime(CpuBackend):
     ) -> None:
         self._ort, self.bundle, self._winograd = import_onnxruntime(), bundle, winograd
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
+        self.lanes = threads
         self.version, self.note = self._ort.__version__, "Winograd" if winograd else ""
         roles = (role for role in self.manifest.roles if role not in self.method.lazy_roles)
         self._sessions = {role: self._open(role) for role in roles}
@@ -55,8 +56,8 @@ class OnnxRuntime(CpuBackend):
             from jnn_deploy.optimize import graph, int8
 
             rounded = int8.with_rounded_outputs(graph.load(path), saturates=not has_dot_products())
-            return self._session(rounded.SerializeToString())
-        return self._session(path)
+            return self._session(role, rounded.SerializeToString())
+        return self._session(role, path)
 
     def _open_winograd(self, role: str) -> Any:
         """Cached as ONNX Runtime has optimised it, which loads three times as fast."""
@@ -65,20 +66,20 @@ class OnnxRuntime(CpuBackend):
         optimised, as_it_is = path.with_suffix(".onnx"), self._ort.GraphOptimizationLevel(0)
         weights = path.with_suffix(".weights")
         if cache.is_sound(optimised, weights):
-            return self._session(optimised, graph_optimization_level=as_it_is)
+            return self._session(role, optimised, graph_optimization_level=as_it_is)
         from jnn_deploy.optimize.winograd import write_winograd
 
         write_winograd(self.bundle, role, path)
         with suppress(Exception):  # the disk may be full
             with files.replacing(optimised) as scratch:
-                session = self._session(path, optimized_model_filepath=str(scratch))
+                session = self._session(role, path, optimized_model_filepath=str(scratch))
             cache.seal(optimised, weights)
             return session
-        return self._session(path)
+        return self._session(role, path)
 
-    def _session(self, graph: Path | bytes, **settings: Any) -> Any:
+    def _session(self, role: str, graph: Path | bytes, **settings: Any) -> Any:
         options = _options(self._ort)
-        options.intra_op_num_threads = self.threads
+        options.intra_op_num_threads = 1 if role in self.method.batched_roles else self.threads
         options.enable_mem_pattern = False  # it would set a second arena beside the first run's
         # Its threads would spin on after a run, and starve the decoder and the host program.
         options.add_session_config_entry("session.force_spinning_stop", "1")

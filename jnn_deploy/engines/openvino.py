@@ -22,6 +22,27 @@ _MOST_SLID = 16
 _ROUNDED_TOGETHER = 128  # activations, in a graph that has only its weights in INT8
 
 
+class _Requests:
+    """A compiled model, with a request for each thread that is running it."""
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, self._idle = compiled, list[Any]()
+
+    def run(self, feeds: Mapping[str, Any], in_a_stream: bool) -> list[Floats]:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._compiled.create_infer_request()
+        if in_a_stream:  # a blocking call would be tied to one stream, though another is free
+            request.start_async(dict(feeds), share_inputs=True)
+            request.wait()
+            outputs = [tensor.data.copy() for tensor in request.output_tensors]
+        else:
+            outputs = list(request.infer(dict(feeds), share_inputs=True).to_tuple())
+        self._idle.append(request)
+        return outputs
+
+
 class OpenVino(CpuBackend):
     """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets.
 
@@ -35,8 +56,9 @@ class OpenVino(CpuBackend):
         api = import_openvino()
         self._core, self.bundle, self.version = api.Core(), bundle, api.__version__.split("-")[0]
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
+        self.lanes = threads
         self._has_bf16 = precision == "int8" and "bf16" in precisions()
-        self._compiled: OrderedDict[Any, tuple[Any, int]] = OrderedDict()
+        self._compiled: OrderedDict[Any, tuple[_Requests, int]] = OrderedDict()
         self._lock = threading.Lock()
         self._slid: dict[int, list[Any]] = {}  # by the templates' id: their runs, and their model
         # Compiling comes later. By then an export may have put other files under these names.
@@ -63,10 +85,13 @@ class OpenVino(CpuBackend):
                     and size + sum(n for _, n in kept.values()) > _KEPT_BYTES
                 ):
                     kept.popitem(last=False)
-                kept[key] = self._compile(role, shapes).create_infer_request(), size
+                kept[key] = _Requests(self._compile(role, shapes)), size
             kept.move_to_end(key)
-            request = kept[key][0]
-        return list(request.infer(dict(feeds), share_inputs=True).to_tuple())
+            requests = kept[key][0]
+        return requests.run(feeds, in_a_stream=self._streams(role) > 1)
+
+    def _streams(self, role: str) -> int:
+        return self.lanes if role in self.method.batched_roles else 1
 
     def _with_templates(self, role: str, feeds: Mapping[str, Any]) -> Any:
         """A model with these templates built in, once they have been used for long enough."""
@@ -95,6 +120,7 @@ class OpenVino(CpuBackend):
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
             "INFERENCE_NUM_THREADS": self.threads,
+            "NUM_STREAMS": str(self._streams(role)),
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": _ROUNDED_TOGETHER * (self.precision == "int8"),

@@ -1,5 +1,6 @@
 """A frame halved again and again, with the sheets and the crops that are drawn from that."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from jnn_deploy.imaging.views import Rect
 
 SHARPNESS = 1.15  # a crop may be enlarged this much from its octave
 GROUND = 128  # of a sheet, between its panels
+_WORTH_PARTING = 3  # times the area around some windows
 _EVEN_BYTES, _HALF = np.uint32(0x00FF00FF), np.uint32(0x00800080)
 Packed = NDArray[np.uint32]  # a pixel in each element: red, green, blue and a spare byte
 
@@ -40,12 +42,21 @@ def octave_count(width: int, height: int) -> int:
 
 
 class Octaves:
-    """Of `region`, whose corner is the origin. Each is made when it is first needed."""
+    """Of `region`, whose corner is the origin. Each is made when it is first needed.
+
+    Threads may share it.
+    """
 
     def __init__(self, frame: HostFrame, color: Color, region: Rect) -> None:
-        self._frame, self._color, self._region = frame, color, region
-        self.size = region[2] - region[0], region[3] - region[1]
-        self._levels: list[Packed] = []
+        left, top, right, bottom = region
+        pixels = frame.bgr if isinstance(frame, Frame) else frame
+        self._color: Color = "bgr" if isinstance(frame, Frame) else color
+        self._pixels, self.size = pixels[top:bottom, left:right], (right - left, bottom - top)
+        # An octave takes three forms: to be halved or resized, to be copied, and to be sampled.
+        self._images: list[Image.Image] = []
+        self._arrays: dict[int, Pixels] = {0: self._pixels} if self._color == "rgb" else {}
+        self._levels: dict[int, Packed] = {}
+        self._lock = threading.RLock()
 
     @classmethod
     def of(cls, picture: Image.Image) -> "Octaves":
@@ -55,16 +66,16 @@ class Octaves:
         pixels = np.full((*sheet.size[::-1], 3), GROUND, np.uint8)
         for panel in sheet.panels:
             left, top, right, bottom = panel.box
-            size, level = (right - left, bottom - top), self._level(panel.octave)
+            size = right - left, bottom - top
             if panel.step == 1:
                 x, y = round(panel.left), round(panel.top)
-                part = level[y : y + size[1], x : x + size[0]]
+                part = self._rgb(panel.octave)[y : y + size[1], x : x + size[0]]
             else:
+                level = self._image(panel.octave)
                 ends = np.add((panel.left, panel.top), np.multiply(size, panel.step))
-                last_x, last_y = np.minimum(ends, level.shape[::-1])
-                box = panel.left, panel.top, last_x, last_y
-                part = _packed(_image(level).resize(size, Image.Resampling.BILINEAR, box))
-            pixels[top:bottom, left:right] = _unpacked(part)
+                box = panel.left, panel.top, *np.minimum(ends, level.size)
+                part = np.asarray(level.resize(size, Image.Resampling.BILINEAR, box))
+            pixels[top:bottom, left:right] = part
         return pixels
 
     def crops(self, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
@@ -72,29 +83,65 @@ class Octaves:
         steps = (windows[:, 2:4] / size).max(1)
         octaves = np.log2(np.maximum(1, steps * SHARPNESS)).astype(int)
         octaves = np.minimum(octaves, octave_count(*self.size) - 1)
-        crops = np.empty((len(windows), size[1], size[0]), np.uint32)
+        crops = np.empty((len(windows), size[1], size[0], 3), np.uint8)
         for octave in np.unique(octaves).tolist():
-            zoom = np.array([0.5**octave] * 4 + [1], np.float32)
             own = np.flatnonzero(octaves == octave)
             for few in np.array_split(own, -(-len(own) // 4)):  # their arrays stay in the cache
-                crops[few] = _sampled(self._level(octave), windows[few] * zoom, size)
-        return _unpacked(crops.reshape(-1, size[0])).reshape(*crops.shape, 3)
+                crops[few] = self._cut(octave, windows[few], size)
+        return crops
 
     def crop(self, window: poses.Poses, size: tuple[int, int]) -> Pixels:
         return self.crops(window[None], size)[0]
 
+    def _cut(self, octave: int, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
+        source, rect = self, self._around(windows, 2**octave)
+        small = _WORTH_PARTING * np.prod(rect[2:] - rect[:2]) < np.prod(self.size)
+        if small and not self._images:  # as in following: convert and halve only what is needed
+            source = Octaves(self._pixels, self._color, tuple(rect.tolist()))
+            windows = windows - np.array([*rect[:2], 0, 0, 0], np.float32)
+        zoom = np.array([0.5**octave] * 4 + [1], np.float32)
+        return _sampled(source._level(octave), windows * zoom, size)
+
+    def _around(self, windows: poses.Poses, unit: int) -> NDArray[np.intp]:
+        """All that they sample, in whole pixels of an octave."""
+        boxes = poses.upright_boxes(windows) / unit
+        first = np.clip(np.floor(boxes[:, :2].min(0)) - 1, 0, np.subtract(self.size, 1) // unit)
+        last = np.maximum(np.ceil(boxes[:, 2:].max(0)) + 1, first + 1)
+        return np.concatenate([first * unit, np.minimum(last * unit, self.size)]).astype(np.intp)
+
+    def _image(self, octave: int) -> Image.Image:
+        with self._lock:
+            if not self._images:
+                content = np.ascontiguousarray(self._pixels).data
+                first = Image.frombytes("RGB", self.size, content, "raw", self._color.upper())  # type: ignore[arg-type]
+                self._images.append(first)
+            while len(self._images) <= octave:
+                self._images.append(self._images[-1].reduce(2))
+            return self._images[octave]
+
+    def _rgb(self, octave: int) -> Pixels:
+        with self._lock:
+            if octave not in self._arrays:
+                self._arrays[octave] = np.asarray(self._image(octave))
+            return self._arrays[octave]
+
     def _level(self, octave: int) -> Packed:
-        if not self._levels:
-            frame, (left, top, right, bottom) = self._frame, self._region
-            pixels = frame.bgr if isinstance(frame, Frame) else frame
-            color: Color = "bgr" if isinstance(frame, Frame) else self._color
-            self._levels.append(_packed_pixels(pixels[top:bottom, left:right], color))
-        while len(self._levels) <= octave:
-            self._levels.append(_packed(_image(self._levels[-1]).reduce(2)))
-        return self._levels[octave]
+        with self._lock:
+            if octave not in self._levels:
+                self._levels[octave] = _packed(self._rgb(octave))
+            return self._levels[octave]
 
 
-def _sampled(level: Packed, windows: poses.Poses, size: tuple[int, int]) -> Packed:
+def _packed(pixels: Pixels) -> Packed:
+    """Each pixel is read as a word, whose spare byte is the next pixel's first."""
+    flat = pixels.ravel()
+    words = np.empty(len(flat) // 3, np.uint32)
+    words[:-1] = np.ndarray(len(words) - 1, np.uint32, flat.data, strides=3)
+    words[-1:].view(np.uint8)[:3] = flat[-3:]
+    return words.reshape(pixels.shape[:2])
+
+
+def _sampled(level: Packed, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
     """Bilinear, with positions in 256ths of a pixel."""
     height, width = level.shape
     across, down = (((np.arange(n, dtype=np.float32) + 0.5) / n - 0.5) * 256 for n in size)
@@ -108,7 +155,9 @@ def _sampled(level: Packed, windows: poses.Poses, size: tuple[int, int]) -> Pack
     right, below = (x & 255).view(np.uint32), (y & 255).view(np.uint32)
     # A neighbour past the last row or column has no weight, so any pixel may stand in for it.
     taps = [level.take(corner + step, mode="clip") for step in (0, 1, width, width + 1)]
-    return _mixed(_mixed(taps[0], taps[1], right), _mixed(taps[2], taps[3], right), below)
+    mixed = _mixed(_mixed(taps[0], taps[1], right), _mixed(taps[2], taps[3], right), below)
+    channels = mixed[..., None].view(np.uint8)
+    return np.stack([channels[..., n] for n in range(3)], -1)  # faster than a slice's copy
 
 
 def _mixed(first: Packed, second: Packed, share: Packed) -> Packed:
@@ -117,22 +166,3 @@ def _mixed(first: Packed, second: Packed, share: Packed) -> Packed:
     even = (first & _EVEN_BYTES) * rest + (second & _EVEN_BYTES) * share + _HALF
     odd = (first >> 8 & _EVEN_BYTES) * rest + (second >> 8 & _EVEN_BYTES) * share + _HALF
     return (even >> 8 & _EVEN_BYTES) | (odd & ~_EVEN_BYTES)
-
-
-def _image(level: Packed) -> Image.Image:
-    """With no copy."""
-    return Image.frombuffer("RGBX", level.shape[::-1], level.data, "raw", "RGBX", 0, 1)  # type: ignore[arg-type]
-
-
-def _packed(image: Image.Image) -> Packed:
-    return np.frombuffer(image.tobytes(), np.uint32).reshape(image.height, image.width)
-
-
-def _packed_pixels(pixels: Pixels, color: Color) -> Packed:
-    content = np.ascontiguousarray(pixels).data
-    return _packed(Image.frombytes("RGBX", pixels.shape[1::-1], content, "raw", color.upper()))  # type: ignore[arg-type]
-
-
-def _unpacked(level: Packed) -> Pixels:
-    content = _image(np.ascontiguousarray(level)).tobytes("raw", "RGB")
-    return np.frombuffer(content, np.uint8).reshape(*level.shape, 3)

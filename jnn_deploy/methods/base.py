@@ -78,6 +78,11 @@ class Method:
         """Those that meet too many shapes to be compiled for each."""
         return ()
 
+    @property
+    def batched_roles(self) -> tuple[str, ...]:
+        """Those that it runs inside `Ops.in_batches`."""
+        return ()
+
     def reduction(self, role: str) -> dict[str, Any]:
         """The arguments of `optimize.graph.Reduction` for that graph."""
         return {"mixed": True}

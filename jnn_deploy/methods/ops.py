@@ -5,7 +5,7 @@ and replayed, so a method never looks into an array, and never branches on what 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -62,8 +62,11 @@ class Ops(ABC):
         """
 
     @abstractmethod
-    def batches(self, rows: Table) -> Iterator[Table]:
-        """A suppressed table, in parts of as many crops as run well together."""
+    def in_batches(self, work: Callable[[Table], Sequence[Array]], rows: Table) -> list[Array]:
+        """`work` on parts of a suppressed table that run well together, with its arrays joined.
+
+        A CPU does several parts at once, so `work` may run only the method's `batched_roles`.
+        """
 
     @abstractmethod
     def joined(self, parts: Iterable[Sequence[Array]]) -> list[Array]:

@@ -10,7 +10,7 @@ from jnn_deploy.imaging import poses
 from jnn_deploy.models.finder import scout
 from jnn_deploy.models.finder.verifier import CROP, WINDOW
 
-_RIVALS = 4  # the queries that a crop is compared with
+RIVALS = 4  # the queries that a crop is compared with
 
 
 def cut(frames: Tensor, scene: np.ndarray, windows: poses.Poses) -> Tensor:
@@ -76,7 +76,7 @@ def rivals(rng: Rng, alike: np.ndarray, owner: np.ndarray, family: np.ndarray) -
     """[crops, rivals]: each crop's own query, its look-alikes, and then those most like it."""
     rank = alike / 25 + rng.normal(0, 0.03, alike.shape) + 2 * (family[owner, None] == family)
     rank[np.arange(len(owner)), owner] = np.inf
-    return np.argsort(-rank, 1)[:, :_RIVALS].copy()
+    return np.argsort(-rank, 1)[:, :RIVALS].copy()
 
 
 def truth(

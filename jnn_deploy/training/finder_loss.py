@@ -11,14 +11,17 @@ from jnn_deploy.datasets.pairs import Framing, Pairs, Rng
 from jnn_deploy.datasets.synthetic.crowds import Crowd
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging.examples import Example
+from jnn_deploy.models.base import to_unit_range
 from jnn_deploy.models.finder import scout
 from jnn_deploy.models.finder.verifier import CROP, WINDOW, Embedding
 from jnn_deploy.models.resnet import download_imagenet_weights
 from jnn_deploy.training import finder_crops
+from jnn_deploy.training.muon import Muon
 from jnn_deploy.training.objective import Batch, Defaults, Method, Objective
 from jnn_deploy.training.scout_loss import scout_loss
 
 SCENE = 192
+_HOPELESS = -6.0  # a logit
 EXTENTS = np.outer(scout.STRIDES, scout.SIZES).astype(np.float32)
 
 
@@ -112,11 +115,13 @@ class ScoutLoss(Objective):
 
 
 class FinderLoss(ScoutLoss):
-    """Both networks."""
+    """All the networks. A screener, if there is one, keeps up with the verifier's features."""
 
     defaults = Defaults(epochs=20, batch=24, lr=0.002)
     tuning_defaults = Defaults(epochs=1, batch=12, lr=0.0005)
     gradient_limit = 20.0
+    only_screener = False
+    rivals = finder_crops.RIVALS
 
     def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
         """With batch norms folded, pretrained layers differ in scale: each rate follows its own."""
@@ -143,24 +148,76 @@ class FinderLoss(ScoutLoss):
         gone = finder_crops.vacated(rng, near, len(batch["frames"]))
         scene, owner, windows = map(np.concatenate, zip(near, false, gone, strict=True))
 
-        verifier, device = self.model.verifier, batch["frames"].device
-        crops = verifier.embed(finder_crops.cut(batch["frames"], scene, windows))
+        verifier, screener = self.model.verifier, self.model.screener
+        pixels = finder_crops.cut(batch["frames"], scene, windows)
+        crops = verifier.embed(pixels)
         examples, notes = self.model.embed_examples(batch["examples"])
         with torch.no_grad():
             alike = crops.deep.flatten(1) @ examples.deep.flatten(1).T
         rivals = finder_crops.rivals(rng, alike.float().cpu().numpy(), owner, facts["family"])
-        first = torch.arange(len(owner), device=device).repeat_interleave(rivals.shape[1])
-        second = torch.from_numpy(rivals.ravel()).to(device)
-        answers = verifier.compare(
-            Embedding(*(x.index_select(0, first) for x in crops)),
-            Embedding(*(x.index_select(0, second) for x in examples)),
-            notes.index_select(0, second),
-        )
-        truth = (
-            torch.from_numpy(x).to(device)
+        rivals = rivals[:, : self.rivals]
+        first = torch.arange(len(owner), device=pixels.device).repeat_interleave(rivals.shape[1])
+        second = torch.from_numpy(rivals.ravel()).to(pixels.device)
+
+        def compared(seen: Embedding) -> Tensor:
+            answers = verifier.compare(
+                Embedding(*(x.index_select(0, first) for x in seen)),
+                Embedding(*(x.index_select(0, second) for x in examples)),
+                notes.index_select(0, second),
+            )
+            return answers.float().unflatten(0, rivals.shape)
+
+        overlap, steps = (
+            torch.from_numpy(x).to(pixels.device)
             for x in finder_crops.truth(scene, windows, rivals, facts)
         )
-        return terms | verifier_loss(answers.float().unflatten(0, rivals.shape), *truth)
+        answers = compared(crops)
+        if screener:
+            views = to_unit_range(batch["examples"], verifier)[:, :3]
+            seen = verifier.embed(torch.cat([pixels, views]), screener)
+            wanted = Embedding(*map(torch.cat, zip(crops, examples, strict=True)))
+            terms["features"] = feature_loss(seen, wanted)
+            if self.only_screener:
+                return {"features": terms["features"]} | answer_loss(compared(seen), answers)
+        return terms | verifier_loss(answers, overlap, steps)
+
+
+class ScreenerLoss(FinderLoss):
+    """The screener alone, which learns the verifier's features and the answers that they give."""
+
+    defaults = Defaults(epochs=24, batch=24, lr=0.008)
+    tuning_defaults = None
+    only_screener = True
+    rivals = 2
+
+    def __init__(self, model: torch.nn.Module, method: Method) -> None:
+        super().__init__(model, method)
+        self.model.requires_grad_(False).screener.requires_grad_(True)
+
+    def train(self, mode: bool = True) -> "ScreenerLoss":
+        super().train(mode).model.scout.eval()  # its batch norms must not move
+        return self
+
+    def own_optimiser(self, lr: float) -> torch.optim.Optimizer:
+        return Muon(self.model.screener.parameters(), lr)
+
+
+def feature_loss(seen: Embedding, wanted: Embedding) -> Tensor:
+    fine, deep = ((seen[n].float() - wanted[n].detach()).square().sum(2).mean() for n in (0, 1))
+    return 4 * fine + 2 * deep
+
+
+def answer_loss(answers: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+    """The logit matters down to where a second look is taken, and the step where it is."""
+    logits, targets = answers[..., 0], wanted[..., 0]
+    gap = logits.clamp(min=_HOPELESS) - targets.clamp(min=_HOPELESS)
+    gap = torch.where(targets > _HOPELESS, logits - targets, gap)
+    hopeful = torch.sigmoid(targets + 2)
+    errors = (answers - wanted)[..., 1:6].abs().sum(2)
+    return {
+        "logits": 0.15 * F.smooth_l1_loss(gap, torch.zeros_like(gap)),
+        "steps": 3 * (errors * hopeful).sum() / hopeful.sum(),
+    }
 
 
 def verifier_loss(answers: Tensor, overlap: Tensor, steps: Tensor) -> dict[str, Tensor]:

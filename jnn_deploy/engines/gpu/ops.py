@@ -1,6 +1,6 @@
 """A method's primitives on a GPU. Each call sets buffers aside and notes the work to be queued."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,8 +97,11 @@ class GpuOps(Ops):
         self.work.append(lambda slot: self._suppressor.queue(rows, rule, at, out, wanted))
         return out
 
-    def batches(self, rows: DeviceArray) -> Iterator[DeviceArray]:
-        return (rows.part(start, start + MAX_CROPS) for start in range(0, rows.shape[0], MAX_CROPS))
+    def in_batches(
+        self, work: Callable[[DeviceArray], Sequence[DeviceArray]], rows: DeviceArray
+    ) -> list[DeviceArray]:
+        starts = range(0, rows.shape[0], MAX_CROPS)
+        return self.joined(work(rows.part(start, start + MAX_CROPS)) for start in starts)
 
     def joined(self, parts: Iterable[Sequence[DeviceArray]]) -> list[DeviceArray]:
         wholes: list[DeviceArray] = []  # made once their lengths are known

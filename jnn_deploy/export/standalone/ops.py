@@ -1,6 +1,6 @@
 """A method's primitives as ONNX nodes, for one frame. Its graphs are copied in as they are."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,8 @@ class GraphOps(Ops):
             kept = new.survivors(rows.take(row.LOGIT, 1), _beats(rows, rule, limit))
         return new.best_rows(rows, FIXED_ROOM if room and new.fixed else most, kept)
 
-    def batches(self, rows: Value) -> Iterator[Value]:
-        yield rows
+    def in_batches(self, work: Callable[[Value], Sequence[Value]], rows: Value) -> list[Array]:
+        return list(work(rows))
 
     def joined(self, parts: Iterable[Sequence[Array]]) -> list[Array]:
         return [self.new.concat(values) for values in zip(*parts, strict=True)]

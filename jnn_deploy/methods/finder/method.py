@@ -50,7 +50,11 @@ class Finder(Method):
 
     @property
     def heavy_roles(self) -> tuple[str, ...]:
-        return ("frame", "joint", "crop", "compare")
+        return ("frame", "joint", *self.spec.embedders, "compare")
+
+    @property
+    def batched_roles(self) -> tuple[str, ...]:
+        return (*self.spec.embedders, "pairs", "compare")
 
     @property
     def open_roles(self) -> tuple[str, ...]:

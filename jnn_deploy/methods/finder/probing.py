@@ -26,9 +26,10 @@ def forward(engine: "Engine", spec: FinderSpec, frame: Pixels, bank: Bank) -> Fl
     ]
     corners = np.linspace(0, np.subtract(frame.shape[:2], spec.crop), _CROPS).astype(int)
     crops = np.stack([frame[y : y + spec.crop, x : x + spec.crop] for y, x in corners])
-    seen = engine.run("crop", {"crops": crops, **bank.tensors})
     examples = np.arange(2 * _CROPS, dtype=np.int32)
     pairs = {"pair_crops": examples // 2, "pair_examples": examples % len(bank.traits)}
-    answers = engine.run("compare", {**seen, **bank.tensors, **pairs})["answers"]
-    parts += [seen["likeness"], answers[:, :_ANSWERS]]
+    for role in spec.embedders:
+        seen = engine.run(role, {"crops": crops, **bank.tensors})
+        answers = engine.run("compare", {**seen, **bank.tensors, **pairs})["answers"]
+        parts += [seen["likeness"], answers[:, :_ANSWERS]]
     return np.concatenate([part.ravel() for part in parts])

@@ -39,7 +39,7 @@ class Stages:
         candidates = ops.suppress(listed, Rule.NEVER, room="first look")
         if ops.is_empty(candidates):
             return candidates
-        best = self._verify(candidates, spec.first_rivals)["best"]
+        best = self._verify(candidates, spec.first_rivals, spec.first_look)["best"]
         return self.look_at(ops.suppress(best, Rule.SAME_PLACE, spec.same_thing, "second look"))
 
     def look_at(self, windows: Table) -> Table:
@@ -47,7 +47,7 @@ class Stages:
         ops, job = self._ops, self._job
         if ops.is_empty(windows):
             return windows
-        things = self._verify(windows, self._spec.rivals)["things"]
+        things = self._verify(windows, self._spec.rivals, "crop")["things"]
         things = ops.suppress(things, Rule.SAME_GROUP, job.iou)
         contested = job.search.exclusive or self._bank.traits[:, Trait.UNLIKE].any()
         found = self._run("judge", rows=things, others=things if contested else _NO_RIVALS)["found"]
@@ -69,19 +69,18 @@ class Stages:
                     peaks = self._run("peaks", **logits, table=table, ground=ground, frame=number)
                     yield [peaks["peaks"]]
 
-    def _verify(self, windows: Table, rivals: int) -> dict[str, Table]:
-        slots = np.arange(min(rivals, self._most_rivals), dtype=np.int32)
-        answers, chosen = self._ops.joined(
-            self._compare(batch, slots) for batch in self._ops.batches(windows)
-        )
-        return self._run("correct", rows=windows, answers=answers, chosen=chosen)
+    def _verify(self, windows: Table, rivals: int, role: str) -> dict[str, Table]:
+        """`role` is the graph that embeds the crops."""
+        spec, slots = self._spec, np.arange(min(rivals, self._most_rivals), dtype=np.int32)
 
-    def _compare(self, windows: Table, slots: Array) -> list[Array]:
-        spec = self._spec
-        crops = self._ops.warp(self._regions, windows, spec.crop, spec.crop / spec.window)
-        seen = self._run("crop", crops=crops)
-        pairs = self._run("pairs", rows=windows, likeness=seen["likeness"], slots=slots)
-        return [self._run("compare", **seen, **pairs)["answers"], pairs["chosen"]]
+        def compared(batch: Table) -> list[Array]:
+            crops = self._ops.warp(self._regions, batch, spec.crop, spec.crop / spec.window)
+            seen = self._run(role, crops=crops)
+            pairs = self._run("pairs", rows=batch, likeness=seen["likeness"], slots=slots)
+            return [self._run("compare", **seen, **pairs)["answers"], pairs["chosen"]]
+
+        answers, chosen = self._ops.in_batches(compared, windows)
+        return self._run("correct", rows=windows, answers=answers, chosen=chosen)
 
     def _run(self, role: str, **given: Array) -> dict[str, Array]:
         return self._ops.run(role, self._known | given)

@@ -1,6 +1,7 @@
 """The finder's part of a manifest, and the small tables that its graphs are given."""
 
 from enum import IntEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -26,6 +27,7 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     sure: float = 0.0  # every candidate above this is verified
     least_places: Count = 12  # and so are the best few
     own_places: Count = 2  # and each example's best; of large ones, half as many
+    first_look: Literal["crop", "screen"] = "crop"  # the graph that embeds a candidate at first
     first_rivals: Count = MOST_RIVALS  # the examples that a crop is compared with at first
     rivals: Count = MOST_RIVALS  # and at the second look
     second_look: float = -4.0  # the verifier's logit from which it looks again
@@ -35,6 +37,10 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     offset: float = 0.0
     size_gain: float = 0.0  # for each octave of a thing's size
     scenery_logit: float | None = None  # what an example may score on scenery at no cost
+
+    @property
+    def embedders(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(("crop", self.first_look)))
 
     @property
     def least_size(self) -> float:

@@ -17,6 +17,7 @@ from jnn_deploy.methods.finder.spec import FinderSpec
 from jnn_deploy.models.base import Model, Sides, Stages, State, to_unit_range
 from jnn_deploy.models.finder import agreement, arithmetic, colouring, graphs, scout
 from jnn_deploy.models.finder.scout import Scout
+from jnn_deploy.models.finder.screener import Screener
 from jnn_deploy.models.finder.verifier import CROP, HUES, WINDOW, Embedding, Verifier
 
 
@@ -24,6 +25,7 @@ class Settings(msgspec.Struct, forbid_unknown_fields=True):
     width: Annotated[int, msgspec.Meta(ge=4, le=128, multiple_of=4)] = 64
     conf: Fraction = 0.5
     corners: bool = False  # the verifier places each of the four, so that perspective shows
+    screener: bool = False  # a small network takes the first look at each candidate
     # Only of the frame on which engines are probed and raced: a search takes any size.
     size: Annotated[int, msgspec.Meta(ge=64, le=2048, multiple_of=32)] = 352
 
@@ -52,16 +54,16 @@ class Finder(Model, Stages):
             Scout(settings.width),
             Verifier(settings.width, settings.corners),
         )
+        self.screener = Screener(settings.width) if settings.screener else None
         self.slide = scout.slide
 
     @classmethod
     def read_settings(cls, state: State) -> dict[str, Any] | None:
         first = state.get("verifier.backbone.conv1.weight")
-        return (
-            None
-            if first is None
-            else {"width": len(first), "corners": "verifier.skew.weight" in state}
-        )
+        if first is None:
+            return None
+        parts = {"corners": "verifier.skew.weight", "screener": "screener.fine.weight"}
+        return {"width": len(first)} | {name: key in state for name, key in parts.items()}
 
     def manifest(self) -> Manifest:
         spec = FinderSpec(
@@ -75,14 +77,18 @@ class Finder(Model, Stages):
             least_places=7,
             scenery_logit=-2.5,
         )
+        if self.screener:
+            spec = replace(spec, first_look="screen", first_rivals=2)
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
 
     def sides(self, stages: Stages) -> dict[str, Sides]:
-        return graphs.networks(self.settings.width, self.scout.depth) | graphs.arithmetic()
+        networks = graphs.networks(self.settings.width, self.scout.depth)
+        screen = {"screen": networks["crop"]} if self.screener else {}
+        return networks | screen | graphs.arithmetic()
 
     def split(self) -> Stages:
         stages = copy.deepcopy(self).eval()
-        stages.scout.fold_batch_norms()
+        scout.fold_batch_norms(stages)
         stages.slide = scout.slide_by_rows
         return stages
 
@@ -113,9 +119,9 @@ class Finder(Model, Stages):
             return self.cells(inputs[0])
         if role == "joint":
             return [self.slide(*inputs)[0]]
-        if role == "crop":
+        if role in ("crop", "screen"):
             x = to_unit_range(inputs[0], self)
-            crop = self.verifier.embed(x)
+            crop = self.verifier.embed(x, self.screener if role == "screen" else None)
             palette = crop.colour[..., :HUES].square().mean(1).sqrt()
             likeness = torch.cat([crop.deep.flatten(1), palette], 1) @ inputs[1].T
             return [*crop, agreement.greys(x), likeness]

@@ -15,9 +15,18 @@ SIDE = 5  # of a template, in cells
 SIZES = (3.0, 3.75, 4.75)  # an example's longer side on its template, in cells
 
 
-def _layer(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, 1, bias=False)
+def layer(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, padding: int = 1
+) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+def fold_batch_norms(model: nn.Module) -> None:
+    for each in list(model.modules()):
+        if isinstance(each, nn.Sequential) and isinstance(each[1], nn.BatchNorm2d):
+            each[0] = nn.utils.fuse_conv_bn_eval(cast(nn.Conv2d, each[0]), each[1])
+            each[1] = nn.Identity()
 
 
 def unit(x: Tensor, axis: int = 1) -> Tensor:
@@ -30,7 +39,7 @@ class Stage(nn.Module):
 
     def __init__(self, inputs: int, channels: int, depth: int) -> None:
         super().__init__()
-        self.down, self.mix = _layer(inputs, channels, 4, 2), _layer(channels, channels, 3)
+        self.down, self.mix = layer(inputs, channels, 4, 2), layer(channels, channels, 3)
         self.project = nn.Conv2d(channels, depth, 1)
         self.study = nn.Conv2d(channels + 1, 64, 3, padding=1)
         self.adjust = nn.Conv2d(64, depth + 1, 1)
@@ -63,7 +72,7 @@ class Scout(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.depth = 3 * width // 4
-        self.stem = _layer(3, width // 2, 6, 4)
+        self.stem = layer(3, width // 2, 6, 4)
         self.fine = Stage(width // 2, self.depth, self.depth)
         self.coarse = Stage(self.depth, 2 * self.depth, self.depth)
 
@@ -76,12 +85,6 @@ class Scout(nn.Module):
         x = self.fine(self.stem(pixels))
         cover = F.avg_pool2d(mask, STRIDES[head])
         return self.coarse.template(self.coarse(x), cover) if head else self.fine.template(x, cover)
-
-    def fold_batch_norms(self) -> None:
-        for layer in list(self.modules()):
-            if isinstance(layer, nn.Sequential) and isinstance(layer[1], nn.BatchNorm2d):
-                layer[0] = nn.utils.fuse_conv_bn_eval(cast(nn.Conv2d, layer[0]), layer[1])
-                layer[1] = nn.Identity()
 
 
 def slide(cells: Tensor, templates: Tensor) -> Tensor:

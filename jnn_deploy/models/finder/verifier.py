@@ -70,19 +70,23 @@ class Verifier(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
-    def embed(self, pixels: Tensor) -> Embedding:
+    def features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """At strides of 8 and 16."""
+        early, middle, late = self.backbone.levels(pixels)
+        return self.middle(middle) + self.detail(early), self.project(late)
+
+    def embed(self, pixels: Tensor, screener: nn.Module | None = None) -> Embedding:
         """From [N, 3, CROP, CROP] in 0..1. Exposure is evened out first: signs are often dark."""
         margin = (CROP - WINDOW) // 2
         inside = pixels[..., margin:-margin, margin:-margin]
         level = inside.mean((1, 2, 3), keepdim=True)
         contrast = ((inside - level).square().mean((1, 2, 3), keepdim=True) + 4e-4).sqrt()
-        early, middle, late = self.backbone.levels((pixels - level) / contrast)
-        fine = unit(self.middle(middle) + self.detail(early))
+        fine, deep = (screener or self.features)((pixels - level) / contrast)
         small = F.avg_pool2d(pixels, 4) / (level + contrast + 0.03)
         opposed = F.conv2d(small, self.opponents[..., None, None].to(small.dtype))
         hues = (F.avg_pool2d(self.hues(opposed * 4).softmax(1), 2) + 1e-4).sqrt()
         colour = torch.cat([hues, F.avg_pool2d(opposed, 2)], 1)
-        fine, deep, colour = (x.flatten(2).mT for x in (fine, unit(self.project(late)), colour))
+        fine, deep, colour = (x.flatten(2).mT for x in (unit(fine), unit(deep), colour))
         return Embedding(
             fine, deep, colour, torch.cat([level + 0.03, contrast], 1).flatten(1).log()
         )

@@ -1,0 +1,35 @@
+"""A small network that imitates the verifier's features, for the first look at each candidate.
+
+Examples are still embedded by the verifier, and its head still compares, so only crops get cheaper.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from jnn_deploy.models.finder.scout import layer
+
+
+class Screener(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        early, middle, late = width // 2, width, 2 * width
+        self.stem, self.early = layer(3, early, 7, 4, padding=3), layer(early, early, 3)
+        self.to_middle = layer(early, middle, 3, 2)
+        self.middle = nn.Sequential(layer(middle, middle, 3), layer(middle, middle, 3))
+        self.to_late, self.late = layer(middle, late, 3, 2), layer(late, late, 3)
+        self.back = nn.Conv2d(late, middle, 1)
+        self.merge = layer(middle, 3 * width // 2, 3)
+        self.fine, self.deep = (
+            nn.Conv2d(3 * width // 2, 2 * width, 1),
+            nn.Conv2d(late, 4 * width, 1),
+        )
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Verifier.features`."""
+        early = self.stem(pixels)
+        middle = self.to_middle(early + self.early(early))
+        middle = middle + self.middle(middle)
+        late = self.to_late(middle)
+        late = late + self.late(late)
+        context = F.interpolate(self.back(late), scale_factor=2.0)
+        return self.fine(self.merge(middle + context)), self.deep(late)
