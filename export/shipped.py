@@ -1,4 +1,4 @@
-"""Train the shipped finder in five stages, and pack it into the package.
+"""Train the shipped finder in six stages, and pack it into the package.
 
     python -m export.patterns MATERIAL ...
     python -m export.shipped MATERIAL --out runs/shipped --backbone det.safetensors
@@ -30,7 +30,7 @@ from jnn_deploy.datasets.synthetic.replay import Replayed
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.models.checkpoint import build_model, describe, load_model
 from jnn_deploy.optimize import graph
-from jnn_deploy.training.finder_loss import FinderLoss, ScoutLoss
+from jnn_deploy.training.finder_loss import FinderLoss, ScoutLoss, ScreenerLoss
 from jnn_deploy.training.objective import Objective
 from jnn_deploy.training.run import Training, train
 
@@ -44,6 +44,7 @@ class Stage(NamedTuple):
     crowds: int  # kept on disk, about 3 MB each; with 0, every step has a new one
     other_inks: float = 0.35
     photo_crops: float = 0.15
+    adds: str | None = None  # a setting that is switched on before it
 
 
 STAGES = {
@@ -51,7 +52,8 @@ STAGES = {
     "both": Stage(FinderLoss, 20, 0.002, 1300),
     "scout again": Stage(ScoutLoss, 14, 0.003, 1000),
     "both again": Stage(FinderLoss, 20, 0.0012, 0, other_inks=0.6),
-    "harder": Stage(FinderLoss, 70, 0.0012, 2400, other_inks=0.6, photo_crops=0.25),
+    "harder": Stage(FinderLoss, 70, 0.0012, 2400, 0.6, photo_crops=0.25, adds="corners"),
+    "screener": Stage(ScreenerLoss, 18, 0.008, 500, 0.6, photo_crops=0.35, adds="screener"),
 }
 
 
@@ -148,7 +150,7 @@ def _point_into(model: onnx.ModelProto, weights: Path, state: dict[str, torch.Te
 @click.argument("material", type=Path)
 @click.option("--out", type=Path, default="runs/shipped", help="The training run's folder.")
 @click.option("--backbone", type=Path, help="A correlation checkpoint. Default: ImageNet's.")
-@click.option("--init", type=Path, help="A finder with four stages behind it: run only the last.")
+@click.option("--init", type=Path, help="A finder with five stages behind it: run only the last.")
 @click.option("--threads", type=int, help="Batches are then made on these too.")
 @click.option("--epochs", type=int, help="Of each stage, in place of the recipe's.")
 @click.option("--steps", default=100)
@@ -166,9 +168,11 @@ def main(
     source, validation = sources(material)
     job = Training(out, "finder", resume=True, steps=steps, batch=24, threads=threads)
     job = changed(job, workers=0) if threads else job
-    start = with_corners(init, out) if init else None
+    start = init
     for seed, (name, stage) in list(enumerate(STAGES.items()))[-1 if init else 0 :]:
         folder = out / name.replace(" ", "-")
+        if start and stage.adds:
+            start = with_part(start, stage.adds, out)
         own = changed(job, out=folder, init=start, seed=seed, objective=stage.objective)
         mix = {"other_inks": stage.other_inks, "photo_crops": stage.photo_crops}
         crowds = changed(source, **mix)  # type: ignore[arg-type]
@@ -180,9 +184,10 @@ def main(
         before, start = start, folder / "last.pt"
         if backbone and name == "scout":
             start = with_backbone(start, backbone)
-    assert before
+        if before and name == "harder":
+            start = averaged(before, start)
     assert start
-    pack(averaged(before, start), material / "photos", path)
+    pack(start, material / "photos", path)
 
 
 if __name__ == "__main__":

@@ -94,11 +94,12 @@ class Octaves:
         return self.crops(window[None], size)[0]
 
     def _cut(self, octave: int, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
-        source, rect = self, self._around(windows, 2**octave)
-        small = _WORTH_PARTING * np.prod(rect[2:] - rect[:2]) < np.prod(self.size)
-        if small and not self._images:  # as in following: convert and halve only what is needed
-            source = Octaves(self._pixels, self._color, tuple(rect.tolist()))
-            windows = windows - np.array([*rect[:2], 0, 0, 0], np.float32)
+        source = self
+        if not self._images:  # as in following: convert and halve only what is needed
+            rect = self._around(windows, 2**octave)
+            if _WORTH_PARTING * np.prod(rect[2:] - rect[:2]) < np.prod(self.size):
+                source = Octaves(self._pixels, self._color, tuple(rect.tolist()))
+                windows = windows - np.array([*rect[:2], 0, 0, 0], np.float32)
         zoom = np.array([0.5**octave] * 4 + [1], np.float32)
         return _sampled(source._level(octave), windows * zoom, size)
 

@@ -1,6 +1,6 @@
 """A small network that imitates the verifier's features, for the first look at each candidate.
 
-Examples are still embedded by the verifier, and its head still compares, so only crops get cheaper.
+The verifier still embeds the examples, and its head still compares: only crops get cheaper.
 """
 
 import torch.nn.functional as F
@@ -19,10 +19,8 @@ class Screener(nn.Module):
         self.to_late, self.late = layer(middle, late, 3, 2), layer(late, late, 3)
         self.back = nn.Conv2d(late, middle, 1)
         self.merge = layer(middle, 3 * width // 2, 3)
-        self.fine, self.deep = (
-            nn.Conv2d(3 * width // 2, 2 * width, 1),
-            nn.Conv2d(late, 4 * width, 1),
-        )
+        self.fine = nn.Conv2d(3 * width // 2, 2 * width, 1)
+        self.deep = nn.Conv2d(late, 4 * width, 1)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """As `Verifier.features`."""
