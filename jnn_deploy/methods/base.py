@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -20,6 +21,8 @@ from jnn_deploy.methods.options import Search
 if TYPE_CHECKING:
     from jnn_deploy.engines.contract import Engine
     from jnn_deploy.query import Query
+
+Spec = TypeVar("Spec")
 
 Cache = dict[str, Any]  # one example's tensors
 Ranges = dict[str, tuple[int, int, int]]  # the least, the usual and the largest length, by axis
@@ -60,6 +63,13 @@ class Method:
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
+
+    def read_spec(self, kind: type[Spec]) -> Spec:
+        """Its own part of the manifest."""
+        try:
+            return msgspec.convert(self.manifest.spec, kind)
+        except msgspec.ValidationError as error:
+            raise JnnError(f"the model's settings are wrong ({error})", "export again") from error
 
     # How its graphs are built and run.
 

@@ -59,9 +59,12 @@ def add_picture_routes(app: fastapi.FastAPI, service: Service) -> None:
         with service.admitted():
             return await while_wanted(request, searched())
 
-    @functools.lru_cache(maxsize=1)  # so that a correction does not embed the photo again
+    # So that a correction neither decodes nor embeds the photo again.
+    photo_of = functools.lru_cache(maxsize=1)(to_picture)
+
+    @functools.lru_cache(maxsize=1)
     def tally_of(body: bytes, boxes: tuple[Rect, ...], query: Query | None, name: str) -> Any:
-        photo = to_picture(body)
+        photo = photo_of(body)
         return tally.Tally(detector, photo, query or tally.query_of(photo, boxes, name), boxes)
 
     def counted(body: bytes, given: schema.CountParameters) -> Response:
@@ -70,14 +73,15 @@ def add_picture_routes(app: fastapi.FastAPI, service: Service) -> None:
         if bool(query) == bool(given.box):
             raise JnnError("counting needs one example", "give box=X1,Y1,X2,Y2, or query=NAME")
         with warnings_for_client() as said:
-            photo = to_picture(body)
+            photo = photo_of(body)
             boxes, added, unlike = (
                 tally.checked_boxes(
                     [box.split(",") for box in getattr(given, key)], photo.size, key
                 )
                 for key in ("box", "added", "unlike")
             )
-            if (given.match or (query.match if query else "appearance")) == "appearance":
+            match = given.match or (query.match if query else "appearance")
+            if match == detector.engine.method.match == "appearance":
                 found = tally_of(body, tuple(boxes), query, given.name).count(added, unlike)
             else:
                 example = query or boxes + added

@@ -1,6 +1,5 @@
-"""The one suite that every engine passes. "host" is the real GPU path on the host's device."""
+"""The one suite that every engine passes."""
 
-import importlib.util
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,52 +9,22 @@ import pytest
 import torch
 from PIL import Image
 
-from jnn_deploy import Detector, JnnError, Query, Recognizer
-from jnn_deploy.bundle import SHIPPED, SHIPPED_WEIGHTS, open_bundle
-from jnn_deploy.engines.choice import open_engine
+from jnn_deploy import Detector, Query, Recognizer
+from jnn_deploy.bundle import SHIPPED, SHIPPED_WEIGHTS
 from jnn_deploy.engines.cpu import CpuEngine
-from jnn_deploy.engines.gpu import CudaEngine, rooms
-from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy.engines.gpu import rooms
 from jnn_deploy.engines.torch import Torch, WithoutTf32
-from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
 from tests.reference.make_case import image, write_case
-from tests.support import cases, marks, plain
-from tests.support.host_gpu import OnDevice
-
-CPU = ["onnxruntime", "winograd", "openvino", "torch", "host"]
-GPU = [
-    pytest.param(f"{n} cuda", marks=pytest.mark.gpu) for n in ("tensorrt", "onnxruntime", "torch")
-]
+from tests.support import cases, engines, marks, plain
 
 
-@pytest.fixture(params=[*CPU, *GPU])
+@pytest.fixture(params=[*engines.EVERY, "winograd"])
 def start(request, tmp_path, monkeypatch):
     """start(folder): this engine on that folder's bundle, in FP32."""
     monkeypatch.setattr(rooms, "FIRST_ROOM", 8)  # so that the finder must ask for more
-    backend, _, device = request.param.partition(" ")
-    packages = {"tensorrt": ["tensorrt", "tensorrt_rtx"], "openvino": ["openvino"]}.get(backend)
-    if packages and not any(map(importlib.util.find_spec, packages)):
-        pytest.skip(f"{backend} is not installed")
-
-    def opened(folder):
-        path = cases.manifest(folder)
-        if backend == "tensorrt":
-            path = export(path, Export(tmp_path, precision="fp32", trt=True, force=True)).path
-        if backend in ("onnxruntime", "winograd", "host") and not device:
-            inner = OnnxRuntime(open_bundle(path), "fp32", 2, winograd=backend == "winograd")
-            if backend != "host":
-                return CpuEngine(inner)
-            return CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")()))
-        try:
-            return open_engine(path, backend, device or "cpu", "fp32")
-        except JnnError as error:
-            if "could not start CUDA" in str(error) or "torch has no CUDA" in str(error):
-                pytest.skip(f"{backend}: {error}")
-            raise
-
-    yield opened
+    yield lambda folder: engines.opened(request.param, cases.manifest(folder), request)
     shutil.rmtree(tmp_path)
 
 

@@ -5,11 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from jnn_deploy import Detector, JnnError
-from jnn_deploy.bundle import manifest, open_bundle
-from jnn_deploy.engines.choice import open_engine
-from jnn_deploy.engines.gpu import CudaEngine
-from jnn_deploy.engines.onnxruntime import OnnxRuntime
+from jnn_deploy import Detector
+from jnn_deploy.bundle import manifest
 from jnn_deploy.export.exporting import Export, export
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.imaging.rows import DEAD, WIDTH
@@ -21,8 +18,7 @@ from jnn_deploy.models import FAMILIES
 from jnn_deploy.models.base import Model, Stages
 from jnn_deploy.models.checkpoint import describe
 from jnn_deploy.models.tables import table_of
-from tests.support import spots
-from tests.support.host_gpu import OnDevice
+from tests.support import engines, spots
 
 
 class Bands(Model, Stages):
@@ -103,31 +99,9 @@ def bundle(tmp_path_factory):
         yield export(folder / "ckpt.pt", Export(folder, precision="fp32", trt=False)).path
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "onnxruntime",
-        "openvino",
-        "torch",
-        "host",
-        *(
-            pytest.param(f"{n} cuda", marks=pytest.mark.gpu)
-            for n in ("tensorrt", "onnxruntime", "torch")
-        ),
-    ],
-)
+@pytest.mark.parametrize("name", engines.EVERY)
 def test_it_runs_on_every_engine(bundle, name, request):
-    backend, _, device = name.partition(" ")
-    if name == "host":
-        inner = OnnxRuntime(open_bundle(bundle), "fp32", 1)
-        engine = CudaEngine(OnDevice(inner, request.getfixturevalue("host_gpu")(), max_queries=64))
-    else:
-        try:
-            engine = open_engine(bundle, backend, device or "cpu", "fp32")
-        except JnnError as error:
-            if not device:
-                raise
-            pytest.skip(f"{backend}: {error}")
+    engine = engines.opened(name, bundle, request, max_queries=64)
     frame = spots.frame((30, 400))
     frame[100:200], frame[300:] = spots.COLOURS["red"], spots.COLOURS["blue"]
     with Detector(engine) as detector:

@@ -7,13 +7,10 @@ import pytest
 
 from jnn_deploy import Detector, JnnError, Query
 from jnn_deploy.bundle import open_bundle
-from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
-from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
-from tests.support import cases, clips
+from tests.support import cases, clips, engines
 from tests.support.commands import python, refuses, succeeds
-from tests.support.host_gpu import OnDevice
 from tests.support.marks import Scene, mark
 
 transformers = pytest.importorskip("transformers")
@@ -62,29 +59,9 @@ def test_boxes_and_logits_for_words_are_those_of_transformers(folder, kinds):
     np.testing.assert_allclose(logits, wanted.logits[0, :, 0], atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "openvino",
-        "torch",
-        "host",
-        *(
-            pytest.param(f"{n} cuda", marks=pytest.mark.gpu)
-            for n in ("tensorrt", "onnxruntime", "torch")
-        ),
-    ],
-)
+@pytest.mark.parametrize("name", [name for name in engines.EVERY if name != "onnxruntime"])
 def test_every_engine_gives_the_same(folder, kinds, name, request):
-    backend, _, device = name.partition(" ")
-    if name == "host":
-        engine = CudaEngine(OnDevice(kinds.engine.backend, request.getfixturevalue("host_gpu")()))
-    else:
-        try:
-            engine = open_engine(folder / "det.json", backend, device or "cpu", "fp32")
-        except JnnError as error:
-            if not device:
-                raise
-            pytest.skip(f"{backend}: {error}")
+    engine = engines.opened(name, folder / "det.json", request)
     frame, options = scene((300, 200)).pixels, {"roi": (10, 0, 300, 200), "tile": 200}
     wanted = kinds.detect(frame, [DISC, BALL], 1e-3, **options)
     assert len(wanted) > 3

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
@@ -43,10 +42,7 @@ class Finder(Method):
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
-        try:
-            self.spec = msgspec.convert(manifest.spec, FinderSpec)
-        except msgspec.ValidationError as error:
-            raise JnnError(f"the finder's settings are wrong ({error})", "export again") from error
+        self.spec = self.read_spec(FinderSpec)
 
     @property
     def heavy_roles(self) -> tuple[str, ...]:

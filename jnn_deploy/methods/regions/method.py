@@ -4,12 +4,10 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import numpy as np
 from PIL import Image
 
 from jnn_deploy.bundle.manifest import MAX_EXAMPLES, Manifest
-from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.imaging.rows import Floats
 from jnn_deploy.imaging.suppression import Rule
@@ -35,10 +33,7 @@ class Regions(Method):
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
-        try:
-            self.spec = msgspec.convert(manifest.spec, RegionsSpec)
-        except msgspec.ValidationError as error:
-            raise JnnError(f"the model's settings are wrong ({error})", "export again") from error
+        self.spec = self.read_spec(RegionsSpec)
 
     @property
     def heavy_roles(self) -> tuple[str, ...]:
