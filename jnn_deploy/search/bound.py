@@ -27,7 +27,7 @@ from jnn_deploy.search.model import OpenModel
 
 log = logging.getLogger("jnn_deploy")
 MAX_BATCH = 1024
-_REFINED_FROM = 0.1  # `refine` changes scores, so an engine must also give what is a little short
+_REFINED_FROM = 0.05  # `refine` changes scores, so an engine must also give what falls short
 
 
 class _Part(NamedTuple):

@@ -38,13 +38,15 @@ def scenes():
 
 def assert_outputs(outputs, wanted):
     xyxy, confidence, class_id, corners, (count,) = outputs
-    assert (class_id[:count].tolist(), set(class_id[count:]) - {-1}) == (
-        wanted.class_id.tolist(),
-        set(),
-    )
-    np.testing.assert_allclose(xyxy[:count], wanted.xyxy, atol=1)
-    np.testing.assert_allclose(corners[:count], wanted.corners, atol=1)
-    np.testing.assert_allclose(confidence[:count], wanted.confidence, atol=0.02)
+    assert (count, set(class_id[count:]) - {-1}) == (len(wanted), set())
+    assert (np.diff(confidence[:count]) <= 0).all()
+    # Two finds that score all but the same may change places.
+    order = [np.abs(xyxy[:count] - box).sum(1).argmin() for box in wanted.xyxy]
+    assert class_id[order].tolist() == wanted.class_id.tolist()
+    assert len(set(order)) == count
+    np.testing.assert_allclose(xyxy[order], wanted.xyxy, atol=1)
+    np.testing.assert_allclose(corners[order], wanted.corners, atol=1)
+    np.testing.assert_allclose(confidence[order], wanted.confidence, atol=0.02)
 
 
 def test_the_standalone_finder_in_plain_runtimes(work, finder):

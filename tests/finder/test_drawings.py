@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from PIL import ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from jnn_deploy import JnnError, Query
 from jnn_deploy.imaging.pdf import Document
+from jnn_deploy.methods.finder import line_art
 from tests.support import plans
 from tests.support.commands import refuses, succeeds
 from tests.support.marks import Scene, mark
@@ -87,3 +88,25 @@ def test_colour_tells_a_button_from_its_greyed_out_form_or_accepts_its_negative(
 def test_an_example_of_a_few_pixels_is_refused(finder):
     with pytest.raises(JnnError, match="only 3x3"):
         finder.encode(Scene((30, 30)).picture.resize((3, 3)))
+
+
+def symbol(ground, ink, width=1):
+    picture = Image.new("RGBA", (36, 28), ground)
+    ImageDraw.Draw(picture).rectangle((4, 4, 31, 23), None, ink, width)
+    ImageDraw.Draw(picture).line((15, 4, 15, 23), ink, width)
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("ground", "ink"), [((255, 255, 255), (0, 0, 0)), ((30, 40, 50), (0, 255, 0))]
+)
+def test_a_line_drawing_is_calibrated_on_a_diagram_in_its_own_inks(ground, ink):
+    pixels = line_art.scenery_for(symbol(ground, ink)).reshape(-1, 3)
+    assert tuple(np.median(pixels, 0)) == ground
+    assert (pixels == ink).all(1).mean() > 0.01
+
+
+def test_solid_marks_photos_and_cut_outs_get_no_diagram():
+    solid, cut_out = symbol("white", "black", 4), symbol((0, 0, 0, 0), "black")
+    for picture in (solid, Scene().picture.convert("RGBA"), cut_out):
+        assert line_art.scenery_for(picture) is None

@@ -17,7 +17,7 @@ from jnn_deploy.methods.options import Search
 
 _ALIGNED = 0.5  # under this correlation, the verifier's pose is the better guess
 _THIN, _OTHER_SIZES, _CLEAR = 0.3, (1, 1.35, 0.75), 0.8  # a shape, zooms, and a correlation
-_SAME, _FLAW = 0.62, 0.03  # a correlation and a flaw at which the evidence is even
+_SAME, _FLAW = 0.62, 0.07  # a correlation and a flaw at which the evidence is even
 _LEAST_FLAW, _SLACK = 0.002, 4  # beside a flawless copy, a find may have only so many times that
 _OUTSIDE = 0.15  # of each side: where a wire that crosses the thing still shows
 _RIM = 0.22  # of the shorter side: where a loose example shows its neighbours

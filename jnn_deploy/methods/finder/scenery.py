@@ -16,7 +16,7 @@ from PIL import Image
 from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.methods.base import Cache, Job
-from jnn_deploy.methods.finder import bank
+from jnn_deploy.methods.finder import bank, line_art
 from jnn_deploy.methods.finder.spec import FinderSpec, Trait
 from jnn_deploy.methods.options import Search
 
@@ -42,8 +42,11 @@ def calibrate(engine: "Engine", spec: FinderSpec, name: str, forms: Sequence[Cac
     if spec.scenery_logit is None:
         return
     bound = bank.stack(engine, spec, [forms])
-    logit, (own, *shifted) = _on_scenery(engine, bound), _on_itself(engine, spec, bound)
-    excess = logit + _SHIFTED_SHARE * np.sort(shifted)[-_PLACES:].mean() - spec.scenery_logit
+    logit = worst = _best_in(_scenery(), engine, bound)
+    if (diagram := line_art.scenery_for(forms[0]["picture"])) is not None:
+        worst = max(logit, _best_in(diagram, engine, bound))
+    own, *shifted = _on_itself(engine, spec, bound)
+    excess = worst + _SHIFTED_SHARE * np.sort(shifted)[-_PLACES:].mean() - spec.scenery_logit
     most = np.clip(own / 2 - 1, 0, _MOST_HANDICAP)  # a true copy must still be found
     for cache in forms:
         cache["traits"][:, Trait.HANDICAP] = np.clip(excess, 0, most)
@@ -55,10 +58,10 @@ def calibrate(engine: "Engine", spec: FinderSpec, name: str, forms: Sequence[Cac
         )
 
 
-def _on_scenery(engine: "Engine", bound: bank.Bank) -> float:
+def _best_in(scenery: Pixels, engine: "Engine", bound: bank.Bank) -> float:
     least = row.sigmoid(np.array([_LEAST_LOGIT], np.float32))
     job = Job(Search(color="rgb", min_size=24), least, 0.3)
-    (rows,) = engine.submit([_scenery()], bound, job).wait()
+    (rows,) = engine.submit([scenery], bound, job).wait()
     return float(np.append(rows[:, row.LOGIT], [_LEAST_LOGIT] * _PLACES)[:_PLACES].mean())
 
 

@@ -75,7 +75,9 @@ class Finder(Model, Stages):
             window=WINDOW,
             size_prior=0.5,
             least_places=7,
-            scenery_logit=-2.5,
+            offset=-0.8,
+            size_gain=0.6,
+            scenery_logit=-3.3,
         )
         if self.screener:
             spec = replace(spec, first_look="screen", first_rivals=2)
