@@ -251,7 +251,8 @@ def _cost(reference: Engine, variant: Engine, pairs: list[samples.Pair]) -> str:
 
 def _check_parity(staged: Bundle, engine: Engine, say: Say, encoder: Engine | None = None) -> None:
     probe, precision = staged.probe(), engine.precision
-    error, limit = probe.error(engine.probe_output(probe, encoder)), probe.tolerance(precision)
+    output = engine.probe_output(probe, encoder)
+    error, limit = probe.error(output), probe.tolerance(precision)
     if math.isinf(error):
         raise JnnError(
             f"the {precision} graphs output NaN or infinity", "export in another precision"
@@ -264,7 +265,11 @@ def _check_parity(staged: Bundle, engine: Engine, say: Say, encoder: Engine | No
     how = "onnxruntime on the CPU" + (", in FP32 arithmetic" if precision == "fp16" else "")
     say(f"Parity with eager PyTorch, {precision}: largest difference {error:.2g} ({how})")
     if error > limit:
-        say(f"Warning: that is large for {precision}. Compare it with FP32 in jnn-eval before use.")
+        moved = abs(engine.method.scores(output) - engine.method.scores(probe.expected)).max()
+        say(
+            f"Warning: that is large for {precision}, and moves a score by up to {moved:.2f}. "
+            "jnn-eval with two --precision values shows what it costs."
+        )
     others = [parity for parity in staged.manifest.parity if parity.precision != precision]
     staged.manifest = replace(staged.manifest, parity=(*others, Parity(precision, how, error)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.rows import Floats, Rows
-from jnn_deploy.imaging.views import region_of
+from jnn_deploy.imaging.views import Rect, region_of
 from jnn_deploy.video import patches
 from jnn_deploy.video.motion import Glance
 from jnn_deploy.video.shots import Shot
@@ -29,6 +29,8 @@ _UNTOUCHED, _STEADY, _GUIDE, _KEPT = 0.97, 0.9, 0.7, 0.5
 _TRACE = 0.4  # and the least at which a mere glimpse by the verifier is believed
 _UNTOUCHED_SECONDS, _STEADY_FRAMES = 2.0, 3  # for which the verifier is then spared
 _IN_VIEW = 0.3  # the least of a box that must be inside the frame
+_AT_EDGE = 0.015  # of the region's side: a box that ends this near its edge was cut by it
+_MOST_GROWTH = 1.5  # in a cut box's longer sides: how much more of its thing may come into view
 
 
 @dataclass(eq=False)
@@ -42,16 +44,29 @@ class Seen:
     searched: bool = False
     found: dict[Track, Floats] = field(default_factory=dict)
 
+    @property
+    def region(self) -> Rect:
+        return region_of(self.search.options.roi, *self.glance.size)
+
     def remember(self, track: Track) -> None:
         """A model has just seen it in this frame."""
         track.unverified, track.verified_at = 0, self.now.time
+        edges = np.array(self.region, np.float32)
+        beyond = (track.last[row.BOX] - edges) * [-1, -1, 1, 1]
+        track.cut = beyond > -_AT_EDGE * np.tile(edges[2:] - edges[:2], 2)
         if self.glance.picture:
             track.patch = patches.sample(self.glance.picture, _whole_box(track.last))
 
     def report(self, track: Track, found: Floats) -> None:
         if (reported := track.see(found, self.now)) is not None:
-            region = region_of(self.search.options.roi, *self.glance.size)
-            reported[row.BOX] = reported[row.BOX].clip(region[:2] * 2, region[2:] * 2)
+            box, region = reported[row.BOX], self.region
+            carried = track.query not in self.search.verifiable
+            if carried:  # a thing that is coming into view still reaches the edge that cut it
+                growth = _MOST_GROWTH * (box[2:] - box[:2]).max()
+                box += growth * track.cut * np.array([-1, -1, 1, 1], np.float32)
+            box[:] = box.clip(region[:2] * 2, region[2:] * 2)
+            if carried:
+                reported[row.POSE] = poses.from_boxes(box)
             self.found[track] = reported
         elif track.belief < track.threshold + GLIMPSE / 2:
             track.misses = PATIENCE  # too doubtful to be worth a crop in every frame

@@ -15,7 +15,7 @@ import numpy as np
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.rows import Floats, Rows
-from jnn_deploy.imaging.views import Rect, region_of
+from jnn_deploy.imaging.views import Rect
 from jnn_deploy.video import motion
 from jnn_deploy.video.changes import changed_areas
 from jnn_deploy.video.following import PATIENCE, Seen, follow, follow_back
@@ -94,8 +94,7 @@ class Session:
         recent = seen.shot.time < whole_at + _WHOLE_EVERY * self.every
         # A GPU would capture a graph for each area, which costs more than it saves.
         if recent and self.searched_at > -math.inf and seen.search.engine.stream is None:
-            region = region_of(seen.search.options.roi, *seen.glance.size)
-            areas = changed_areas(glance, seen.glance, region)
+            areas = changed_areas(glance, seen.glance, seen.region)
             if areas and any(engine.method.resizes for engine in seen.search.engines):
                 areas = None
         self.searched_at = seen.shot.time
@@ -128,11 +127,14 @@ class Session:
             [found[unverifiable], self._new_things(searched, found[~unverifiable])]
         )
         tracks = [self._begun(searched, each) for each in begun]
+        shown: dict[Track, Floats] = {}
         for seen in later[:: -max(1, math.ceil(len(later) / _CATCH_UP))][::-1]:
-            follow([(replace(seen, found={}, search=newest.search), tracks)])
+            follow([(step := replace(seen, found={}, search=newest.search), tracks)])
             tracks = [track for track in tracks if not track.misses]
+            shown = {t: x for t, x in step.found.items() if t.query not in step.search.verifiable}
         newest.searched = True
-        arrived = np.reshape([track.last for track in tracks], (-1, row.WIDTH)).astype(np.float32)
+        places = [shown.get(track, track.last) for track in tracks]
+        arrived = np.reshape(places, (-1, row.WIDTH)).astype(np.float32)
         self._renew(newest, arrived, [])
         for track in self._adopt(newest, self._new_things(newest, arrived)):
             track.confirmed |= bool(later)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jnn_deploy.imaging import poses
 from jnn_deploy.imaging import rows as row
@@ -36,6 +37,8 @@ class Track:
     likeness: float = 1.0  # of those to the latest frame
     unverified: int = 0  # frames since then
     verified_at: float = 0.0
+    # Whether the frame's edge then cut its left, top, right and bottom.
+    cut: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(4, bool))
 
     @classmethod
     def begin(cls, found: Floats, now: Moment, threshold: float) -> "Track":

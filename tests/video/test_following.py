@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,11 @@ import pytest
 from jnn_deploy import Detector, Query
 from jnn_deploy._support.machine import cpu_quota
 from jnn_deploy.imaging.rows import make_rows
+from jnn_deploy.methods.options import Search
 from jnn_deploy.video import Source, VideoWriter, motion
+from jnn_deploy.video.following import Seen, follow
+from jnn_deploy.video.motion import glance
+from jnn_deploy.video.shots import Shot
 from jnn_deploy.video.tracks import Moment, Track
 from tests.support import cases, clips, spots
 from tests.support.marks import Scene, mark
@@ -188,3 +193,24 @@ def test_the_containers_cpu_quota(tmp_path, files, wanted):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert cpu_quota(tmp_path) == wanted
+
+
+@pytest.mark.parametrize("side", range(4))
+def test_a_thing_that_comes_into_view_with_no_verifier_keeps_its_whole_box(side):
+    """Or its centre runs ahead, jumps back at the next search, and crosses a line three times."""
+    thing = np.random.default_rng(0).integers(0, 256, (16, 8, 3), np.uint8)
+    thing = thing.repeat(8, 0).repeat(8, 1)
+    search, track = SimpleNamespace(options=Search(), verifiable=()), None
+    for number, showing in enumerate(range(48, 110, 6)):
+        frame, mask = np.full((200, 200, 3), 110, np.uint8), np.zeros((200, 200), bool)
+        frame[-showing:, 60:124], mask[-showing:, 60:124] = thing[:showing], True
+        frame, (ys, xs) = np.rot90(frame, side), np.rot90(mask, side).nonzero()
+        box = np.float32([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1])
+        now = Moment(number / 10, np.zeros(2, np.float32))
+        seen = Seen(Shot("", number, now.time, frame), now, search, glance(frame))
+        if track is None:
+            (found,) = make_rows(box[None], np.float32([4]), *np.zeros((2, 1), int))
+            seen.remember(track := Track.begin(found, now, 0))
+        else:
+            follow([(seen, [track])])
+            np.testing.assert_allclose(seen.found[track][:4], box, atol=3)
