@@ -9,7 +9,7 @@ from typing import Any
 
 from jnn_deploy._support import cache
 from jnn_deploy._support.files import HeldFile
-from jnn_deploy._support.machine import cpu_features, cpu_name
+from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines.base import CpuBackend
@@ -19,7 +19,7 @@ from jnn_deploy.imaging.rows import Floats
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
 _WORTH_COMPILING = 6  # runs with the same templates: a few frames
 _MOST_SLID = 16
-_ROUNDED_TOGETHER = 128  # activations, in a graph that has only its weights in INT8
+_ROUNDED_TOGETHER = 128  # activations, where OpenVINO itself rounds them as it runs
 
 
 class _Requests:
@@ -116,6 +116,7 @@ class OpenVino(CpuBackend):
         if floats == "int8":  # for the layers that are not quantised
             mixed = self._has_bf16 and self.method.reduction(role).get("mixed")
             floats = "bf16" if mixed else "fp32"
+        rounds_itself = self.precision == "int8" and not self._rounds_rows(role)
         return {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
@@ -123,8 +124,15 @@ class OpenVino(CpuBackend):
             "NUM_STREAMS": str(self._streams(role)),
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": _ROUNDED_TOGETHER * (self.precision == "int8"),
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": _ROUNDED_TOGETHER * rounds_itself,
         }
+
+    def _rounds_rows(self, role: str) -> bool:
+        """Faster than OpenVINO's own rounding, but without VNNI its sums would saturate."""
+        rounded = self.precision == "int8" and role in self.method.heavy_roles
+        return bool(
+            rounded and self.method.reduction(role).get("weights_only") and has_dot_products()
+        )
 
     def _compile(self, role: str, shapes: dict[str, list[int]]) -> Any:
         config = self._config(role)
@@ -143,11 +151,13 @@ class OpenVino(CpuBackend):
     def _graph(self, role: str) -> bytes:
         described = self.manifest.graph(role, self.precision)
         content = self._content(described.file)
-        if not described.weights:
+        if not (described.weights or self._rounds_rows(role)):
             return content
-        from jnn_deploy.optimize import graph
+        from jnn_deploy.optimize import graph, int8
 
-        return graph.parse(content, self._content).SerializeToString()
+        model = graph.parse(content, self._content)
+        model = int8.with_rounded_rows(model) if self._rounds_rows(role) else model
+        return model.SerializeToString()
 
     def _content(self, name: str) -> bytes:
         return self._files[name].read()

@@ -156,6 +156,30 @@ def with_rounded_outputs(model: ModelProto, saturates: bool = False) -> ModelPro
     return rounded
 
 
+def with_rounded_rows(model: ModelProto) -> ModelProto:
+    """For OpenVINO, whose fast integer products need a fixed step for their activations.
+
+    Each row is divided by its own step before a product with rounded weights, and the result is
+    multiplied by it. So a fixed step of 1 suits every row, with no calibration.
+    """
+    new = Rewrite(model, "rows")
+    weights = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    last_axis = new.constant([-1], np.int64)
+    rounded: dict[str, tuple[str, str]] = {}
+    for node in model.graph.node:
+        if node.op_type != "MatMul" or node.input[1] not in weights:
+            new.keep(node, node.input, node.output)
+            continue
+        if (rows := node.input[0]) not in rounded:
+            highest, lowest = (new.add(f"Reduce{end}", rows, last_axis) for end in ("Max", "Min"))
+            reach = new.add("Max", highest, new.add("Neg", lowest), new.constant(1e-6, np.float32))
+            scaled = new.add("Mul", rows, new.add("Div", new.constant(1, np.float32), reach))
+            rounded[rows] = _round_trip(new, scaled, 1 / 127, np.int8(0)), reach
+        levels, step = rounded[rows]
+        new.add("Mul", new.add("MatMul", levels, node.input[1]), step, output=node.output[0])
+    return new.finish()
+
+
 def _with_rounded_weights(new: Rewrite, head: set[str]) -> ModelProto:
     """Of matrix products, in all 8 bits with a step for each column. It needs no calibration."""
     for node in new.model.graph.node:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from jnn_deploy import Detector, JnnError, Query
+from jnn_deploy._support.machine import has_dot_products
 from jnn_deploy.bundle import open_bundle
+from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from tests.support import cases, clips, engines
@@ -133,11 +135,20 @@ def test_a_standalone_file_gives_the_run_times_boxes(folder, kinds, tmp_path):
     np.testing.assert_allclose(boxes[:1], wanted.xyxy[:1], atol=2)
 
 
+@pytest.fixture(scope="module")
+def rounded(folder, tmp_path_factory):
+    out = tmp_path_factory.mktemp("rounded")
+    succeeds("export", folder / "det.json", "--int8", "--no-trt", "--out", out)
+    return out / "det.json"
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 @pytest.mark.parametrize("vnni", [False, True])
-def test_int8_needs_no_calibration_and_stays_near_fp32(folder, kinds, tmp_path, monkeypatch, vnni):
-    monkeypatch.setattr("jnn_deploy.engines.onnxruntime.has_dot_products", lambda: vnni)
-    succeeds("export", folder / "det.json", "--int8", "--no-trt", "--out", tmp_path)
-    rounded = CpuEngine(OnnxRuntime(open_bundle(tmp_path / "det.json"), "int8", 1))
+def test_int8_needs_no_calibration_and_stays_near_fp32(rounded, kinds, monkeypatch, backend, vnni):
+    if vnni and backend == "openvino" and not has_dot_products():
+        pytest.skip("this CPU has no VNNI, so those sums would saturate")
+    monkeypatch.setattr(f"jnn_deploy.engines.{backend}.has_dot_products", lambda: vnni)
+    both = open_engine(rounded, backend, "cpu", "int8", 1), kinds.engine
     frames = {"frames": np.asarray(scene().picture)[None]}
-    ours, exact = (engine.run("frame", frames)["vectors"] for engine in (rounded, kinds.engine))
+    ours, exact = (engine.run("frame", frames)["vectors"] for engine in both)
     assert 0.99 < (ours * exact).sum(1).min() < 1 - 1e-6
