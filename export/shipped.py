@@ -35,6 +35,7 @@ from jnn_deploy.training.objective import Objective
 from jnn_deploy.training.run import Training, train
 
 CONF = 0.5
+_SMALL = 4096  # a tensor with no more elements stays in FP32, and with no more bytes in its graph
 
 
 class Stage(NamedTuple):
@@ -100,10 +101,13 @@ def sources(material: Path) -> tuple[Crowds, Crowds]:
 def pack(checkpoint: Path, photos: Path, path: Path) -> None:
     """A bundle whose graphs point into its checkpoint, so that the weights are stored once.
 
-    INT8 is calibrated on `photos`.
+    The large ones are rounded to FP16 first. INT8 is calibrated on `photos`.
     """
     content = describe(load_model(checkpoint, conf=CONF).model)
-    state = {name: tensor.contiguous() for name, tensor in content["model"].items()}
+    state = {
+        name: (tensor.half() if tensor.numel() > _SMALL else tensor).contiguous()
+        for name, tensor in content["model"].items()
+    }
     with tempfile.TemporaryDirectory() as scratch, bundle.staging(path) as staged:
         weights = staged / f"{path.stem}.safetensors"
         safetensors.torch.save_file(state, weights, {"jnn": json.dumps(content["jnn"])})
@@ -129,20 +133,19 @@ def pack(checkpoint: Path, photos: Path, path: Path) -> None:
 
 
 def _point_into(model: onnx.ModelProto, weights: Path, state: dict[str, torch.Tensor]) -> bool:
-    """Whether any tensor was found there. One in FP16 becomes a cast of its FP32 source."""
+    """Whether any tensor was found there. One in FP32 becomes a cast of its FP16 source."""
     stored, found = weights.read_bytes(), False
-    sources = {x.half().numpy().tobytes(): x.numpy().tobytes() for x in state.values()}
+    sources = {x.float().numpy().tobytes(): x.numpy().tobytes() for x in state.values()}
     for tensor in model.graph.initializer:
-        half = tensor.data_type == onnx.TensorProto.FLOAT16
-        content = sources.get(tensor.raw_data, b"") if half else tensor.raw_data
-        if len(content) > 4096 and (at := stored.find(content)) > 0:
-            graph.point_to_file(tensor, weights.name, at, len(content))
-            found = True
-            if half:
+        content = sources.get(tensor.raw_data, tensor.raw_data)
+        if len(content) > _SMALL and (at := stored.find(content)) > 0:
+            if len(content) < len(tensor.raw_data):
                 name, tensor.name = tensor.name, f"{tensor.name}_source"
                 cast = onnx.helper.make_node("Cast", [tensor.name], [name], to=tensor.data_type)
                 model.graph.node.insert(0, cast)
-                tensor.data_type = onnx.TensorProto.FLOAT
+                tensor.data_type = onnx.TensorProto.FLOAT16
+            graph.point_to_file(tensor, weights.name, at, len(content))
+            found = True
     return found
 
 

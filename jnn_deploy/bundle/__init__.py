@@ -62,7 +62,8 @@ class Bundle:
     def borrow(self, lender: "Bundle") -> None:
         """Take the graphs that it lacks. Format 2 left a method's weightless ones to the code."""
         for role in lender.manifest.roles:
-            if role not in self.manifest.graphs:
+            is_network = f"{role}.fp16" in lender.manifest.graphs
+            if role not in self.manifest.graphs and not is_network:
                 graph = self.manifest.graphs[role] = lender.manifest.graphs[role]
                 self._borrowed[graph.file] = lender
 

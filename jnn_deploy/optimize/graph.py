@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,13 +37,23 @@ def load(path: Path) -> ModelProto:
 
 def parse(content: bytes, read_beside: Callable[[str], bytes]) -> ModelProto:
     model, read = onnx.load_model_from_string(content), functools.cache(read_beside)
+    stored = {}
     for tensor in model.graph.initializer:
         if tensor.data_location == tensor.EXTERNAL:
+            stored[tensor.name] = tensor
             at = {entry.key: entry.value for entry in tensor.external_data}
             start = int(at["offset"])
             tensor.raw_data = read(at["location"])[start : start + int(at["length"])]
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
+    # Weights that are stored in another precision become plain ones, as the rewrites expect.
+    readers = Counter(name for node in model.graph.node for name in node.input)
+    for node in [node for node in model.graph.node if node.op_type == "Cast"]:
+        if node.input[0] in stored and readers[node.input[0]] == 1:
+            tensor, kind = stored[node.input[0]], attributes(node)["to"]
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(kind))
+            tensor.CopyFrom(numpy_helper.from_array(values, node.output[0]))
+            model.graph.node.remove(node)
     return model
 
 

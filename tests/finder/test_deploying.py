@@ -41,7 +41,9 @@ def assert_outputs(outputs, wanted):
     assert (count, set(class_id[count:]) - {-1}) == (len(wanted), set())
     assert (np.diff(confidence[:count]) <= 0).all()
     # Two finds that score all but the same may change places.
-    order = [np.abs(xyxy[:count] - box).sum(1).argmin() for box in wanted.xyxy]
+    distance = np.abs(xyxy[:count] - wanted.xyxy[:, None]).sum(2)
+    distance += 1000 * (class_id[:count] != wanted.class_id[:, None])
+    order = [each.argmin() for each in distance]
     assert class_id[order].tolist() == wanted.class_id.tolist()
     assert len(set(order)) == count
     np.testing.assert_allclose(xyxy[order], wanted.xyxy, atol=1)
@@ -152,7 +154,7 @@ def test_adapting_to_a_users_queries(adapted):
         load_model(path).model.state_dict() for path in (SHIPPED_WEIGHTS, "run/last.pt")
     )
     changed = {key.split(".")[0] for key in before if not before[key].equal(after[key])}
-    assert changed == {"scout", "verifier"}
+    assert changed == {"scout", "screener", "verifier"}
 
 
 @pytest.mark.slow

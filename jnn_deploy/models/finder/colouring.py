@@ -8,13 +8,16 @@ from torch import Tensor
 
 from jnn_deploy.models.finder.verifier import HUES, Embedding
 
-_EXCUSED = 0.75  # of the way to the example's colours: all the way would count as a perfect match
 _SLACK, _SATURATED_SLACK, _CONTRAST_SLACK, _GAIN = 0.14, 0.3, 0.5, 120.0
 
 
 def excused(crop: Embedding, example: Embedding, wishes: Tensor) -> Embedding:
-    share = _EXCUSED * wishes[:, :1, None]
-    return crop._replace(colour=crop.colour + share * (example.colour - crop.colour))
+    """For "any", the crop takes the example's colours and contrast, so that only shape counts."""
+    share = wishes[:, :1, None]
+    return crop._replace(
+        colour=crop.colour + share * (example.colour - crop.colour),
+        tone=crop.tone + share[:, 0] * (example.tone - crop.tone),
+    )
 
 
 def penalty(
