@@ -1,7 +1,7 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,20 @@ class OnnxRuntime(CpuBackend):
     bundle: Bundle
 
     def __init__(
-        self, bundle: Bundle, precision: str, threads: int, winograd: bool = False
+        self,
+        bundle: Bundle,
+        precision: str,
+        threads: int,
+        winograd: bool = False,
+        roles: Collection[str] | None = None,
     ) -> None:
+        """With `roles`, it opens only those graphs."""
         self._ort, self.bundle, self._winograd = import_onnxruntime(), bundle, winograd
         self.manifest, self.precision, self.threads = bundle.manifest, precision, threads
         self.lanes = threads
         self.version, self.note = self._ort.__version__, "Winograd" if winograd else ""
-        roles = (role for role in self.manifest.roles if role not in self.method.lazy_roles)
+        if roles is None:
+            roles = [role for role in self.manifest.roles if role not in self.method.lazy_roles]
         self._sessions = {role: self._open(role) for role in roles}
 
     @classmethod

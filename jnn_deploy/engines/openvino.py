@@ -13,6 +13,7 @@ from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines.base import CpuBackend
+from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.rows import Floats
 
@@ -46,7 +47,8 @@ class _Requests:
 class OpenVino(CpuBackend):
     """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets.
 
-    A graph whose shapes follow what is in the frame is compiled once, with its axes open.
+    A graph whose shapes follow what is in the frame is compiled once, with its axes open. Each
+    change of shape costs it up to a millisecond, so small graphs of that sort go to ONNX Runtime.
     """
 
     name = "openvino"
@@ -63,6 +65,10 @@ class OpenVino(CpuBackend):
         self._slid: dict[int, list[Any]] = {}  # by the templates' id: their runs, and their model
         # Compiling comes later. By then an export may have put other files under these names.
         self._files = {name: HeldFile(bundle.file(name)) for name in bundle.names(precision)}
+        self._small = [role for role in self.method.open_roles if self._is_small(role)]
+        self._other = (
+            OnnxRuntime(bundle, "fp32", threads, roles=self._small) if self._small else None
+        )
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[dict[str, Any]]:
@@ -71,6 +77,8 @@ class OpenVino(CpuBackend):
         return [{}]
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
+        if self._other and role in self._small:
+            return self._other.run(role, feeds)
         if role == self.method.sliding_role and (built_in := self._with_templates(role, feeds)):
             return list(built_in.infer([next(iter(feeds.values()))], share_inputs=True).to_tuple())
         fixed = role not in self.method.open_roles
@@ -89,6 +97,13 @@ class OpenVino(CpuBackend):
             kept.move_to_end(key)
             requests = kept[key][0]
         return requests.run(feeds, in_a_stream=self._streams(role) > 1)
+
+    def _is_small(self, role: str) -> bool:
+        """Or it is many small steps that no lower precision speeds up here."""
+        if role not in self.method.heavy_roles:
+            return True
+        in_fp32 = self._config(role)["INFERENCE_PRECISION_HINT"] == "f32"
+        return bool(in_fp32 and self.method.reduction(role).get("floats"))
 
     def _streams(self, role: str) -> int:
         return self.lanes if role in self.method.batched_roles else 1

@@ -112,10 +112,13 @@ def _seconds(engine: Engine) -> float:
     noise = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     encoded = engine.encode(Image.fromarray(noise))
     frames = prepare(noise, manifest.frame_input)[None]
+    if not engine.method.resizes:  # its time grows with the frame, so a small one would mislead
+        frames = np.tile(frames, (1, 3, 3, 1))
     few = _FEW if manifest.cache_bytes < _LIGHT_QUERY else 1
     bound = engine.bind([[encoded] * (few if manifest.task == "detector" else 20)])
     times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < 0.6 and len(times) < 20):
+    least = 8 if engine.method.sliding_role else 4  # until its templates are built in
+    while len(times) < least or (sum(times[1:]) < 0.6 and len(times) < 20):
         start = time.perf_counter()
         engine.forward(frames, bound)
         times.append(time.perf_counter() - start)

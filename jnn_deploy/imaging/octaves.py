@@ -84,6 +84,14 @@ class Octaves:
         octaves = np.log2(np.maximum(1, steps * SHARPNESS)).astype(int)
         octaves = np.minimum(octaves, octave_count(*self.size) - 1)
         crops = np.empty((len(windows), size[1], size[0], 3), np.uint8)
+        if not self._images and len(windows):  # as in following: convert only what is needed
+            rects = self._around(windows, 2 ** octaves[:, None])
+            if _WORTH_PARTING * (rects[:, 2:] - rects[:, :2]).prod(1).sum() < np.prod(self.size):
+                for n, rect in enumerate(rects.tolist()):
+                    moved = windows[n] - np.array([*rect[:2], 0, 0, 0], np.float32)
+                    part = Octaves(self._pixels, self._color, tuple(rect))
+                    crops[n] = part._cut(octaves[n], moved[None], size)[0]
+                return crops
         for octave in np.unique(octaves).tolist():
             own = np.flatnonzero(octaves == octave)
             for few in np.array_split(own, -(-len(own) // 4)):  # their arrays stay in the cache
@@ -94,21 +102,15 @@ class Octaves:
         return self.crops(window[None], size)[0]
 
     def _cut(self, octave: int, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
-        source = self
-        if not self._images:  # as in following: convert and halve only what is needed
-            rect = self._around(windows, 2**octave)
-            if _WORTH_PARTING * np.prod(rect[2:] - rect[:2]) < np.prod(self.size):
-                source = Octaves(self._pixels, self._color, tuple(rect.tolist()))
-                windows = windows - np.array([*rect[:2], 0, 0, 0], np.float32)
         zoom = np.array([0.5**octave] * 4 + [1], np.float32)
-        return _sampled(source._level(octave), windows * zoom, size)
+        return _sampled(self._level(octave), windows * zoom, size)
 
-    def _around(self, windows: poses.Poses, unit: int) -> NDArray[np.intp]:
-        """All that they sample, in whole pixels of an octave."""
-        boxes = poses.upright_boxes(windows) / unit
-        first = np.clip(np.floor(boxes[:, :2].min(0)) - 1, 0, np.subtract(self.size, 1) // unit)
-        last = np.maximum(np.ceil(boxes[:, 2:].max(0)) + 1, first + 1)
-        return np.concatenate([first * unit, np.minimum(last * unit, self.size)]).astype(np.intp)
+    def _around(self, windows: poses.Poses, units: NDArray[np.intp]) -> NDArray[np.intp]:
+        """All that each samples, in whole pixels of its octave."""
+        boxes = poses.upright_boxes(windows) / units
+        first = np.clip(np.floor(boxes[:, :2]) - 1, 0, np.subtract(self.size, 1) // units)
+        last = np.maximum(np.ceil(boxes[:, 2:]) + 1, first + 1)
+        return np.hstack([first * units, np.minimum(last * units, self.size)]).astype(np.intp)
 
     def _image(self, octave: int) -> Image.Image:
         with self._lock:
