@@ -4,7 +4,7 @@ Every query runs on every photo, with exclusive=True.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks import sets, setting
 from jnn_deploy import Detections, Detector, Query
+from jnn_deploy.bundle.manifest import Manifest
 from jnn_deploy.bundle.named import MODELS
 from jnn_deploy.cli import common
 from jnn_deploy.evaluation import detection, trials
@@ -22,7 +23,7 @@ from jnn_deploy.imaging import rows as row
 from jnn_deploy.imaging.images import to_picture
 from jnn_deploy.imaging.postprocess import overlap, select
 
-PARTS = ("accuracy", "transformers", "speed", "following")
+PARTS = ("accuracy", "both", "transformers", "speed", "following")
 _CLIPS = {"car-detection": "car", "bottle-detection": "bottle"}
 
 
@@ -66,7 +67,23 @@ def image_guided(trial: trials.Trial) -> dict[str, float]:
     return {"AP50": round(detection.score(trial, found).all_pairs.ap50, 1)}
 
 
-def speed(model: Path, queries: list[Query], runs: int) -> setting.Rows:
+def both(data: Path) -> setting.Rows:
+    """On a set that suits each of the two models."""
+    rows = {}
+    with Detector() as detector:
+        for name in ("kinds", "logos"):
+            trial = sets.trial(data, name)
+            queries = [Query.of(query, match="both") for query in trial.queries]
+            rows[name] = scored(detector, replace(trial, queries=queries))
+    return rows
+
+
+def variant(manifest: Manifest) -> str:
+    size, oblong = manifest.settings["size"], manifest.settings["oblong"]
+    return f".{size}" * (size != 768) + ".oblong" * oblong
+
+
+def speed(model: Path, others: Sequence[Path], queries: list[Query], runs: int) -> setting.Rows:
     import torch
 
     network, processor = eager()
@@ -84,6 +101,9 @@ def speed(model: Path, queries: list[Query], runs: int) -> setting.Rows:
         detector = Detector(model, precision=precision, device="cpu")
         name = f"{detector.engine.precision}, {count} queries"
         calls[name] = partial(detector.bind(queries[:count]), frame)
+    for detector in (Detector(other, device="cpu") for other in others):
+        name = f"{detector.engine.precision}{variant(detector.manifest)}, 1 queries"
+        calls[name] = partial(detector.bind(queries[:1]), frame)
     times = setting.medians(calls, runs)
     slowest = times["transformers' frame branch"]
     return {name: {"ms": round(ms, 1), "x": round(slowest / ms, 2)} for name, ms in times.items()}
@@ -108,22 +128,34 @@ def following(detector: Detector, clip: Path, words: str, seconds: float) -> dic
 @sets.data_argument
 @click.argument("part", type=click.Choice(PARTS))
 @click.option("--engine", "model", type=Path, help="A bundle. Default: that of jnn-export kinds.")
+@click.option("--beside", type=Path, multiple=True, help="Further bundles to time.")
 @click.option("--backend", default="auto")
 @click.option("--precision", default="auto")
 @setting.runs_option
 @setting.out_option
-def main(data: Path, part: str, model: Path | None, runs: int, out: Path, **choices: Any) -> None:
+def main(
+    data: Path,
+    part: str,
+    model: Path | None,
+    beside: Sequence[Path],
+    runs: int,
+    out: Path,
+    **choices: Any,
+) -> None:
     model, trial = model or MODELS["kinds"].manifest(), sets.trial(data, "kinds")
     pictures = replace(trial, queries=[Query.of(query, match="kind") for query in trial.queries])
     rows: setting.Rows
     if part == "transformers":
         rows = {"image_guided_detection": image_guided(trial)}
     elif part == "speed":
-        rows = speed(model, pictures.queries, runs)
+        rows = speed(model, beside, pictures.queries, runs)
+    elif part == "both":
+        rows = both(data)
     else:
         with Detector(model, **choices) as detector:
             if part == "accuracy":
                 part = f"{detector.engine.backend.name}.{detector.engine.precision}"
+                part += variant(detector.manifest)
                 rows = {"pictures": scored(detector, pictures)}
                 rows = {**rows, "names": scored(detector, trial.by_name())}
             else:

@@ -21,24 +21,29 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from jnn_deploy import Detector
-folder, times = Path(sys.argv[1]), {}
+folder, times, stages = Path(sys.argv[1]), {}, {}
 frame = np.array(Image.open(folder / "frame.png"))
 for precision in ("fp32", "auto"):
     with Detector(precision=precision, device="cpu") as detector:
         queries = [detector.encode(folder / f"sample{n}.png") for n in range(16)]
         for count in (1, 16):
             each = []
-            for _ in range(12):
+            for n in range(12):
+                if n == 7:
+                    detector.engine.seconds.clear()
                 began = time.perf_counter()
                 detector.detect(frame, queries[:count])
                 each.append(time.perf_counter() - began)
-            times[f"1080p, {precision}, {count} queries"] = float(np.median(each[7:]))
+            name = f"1080p, {precision}, {count} queries"
+            times[name] = float(np.median(each[7:]))
+            stages[name] = {k: round(1000 * x / 5, 1) for k, x in detector.engine.seconds.items()}
+            stages[name]["engine"] = str(detector.engine)
         for clip in sorted(folder.glob("*.mp4")) if precision == "auto" else ():
             queries = [detector.encode(folder / f"{clip.stem}{n}.png") for n in range(12)]
             began = time.perf_counter()
             frames = sum(1 for _ in detector.stream(clip, queries, track=True, end=3.2))
             times[f"following {clip.stem}, 12 queries"] = (time.perf_counter() - began) / frames
-print(json.dumps(times))
+print(json.dumps([times, stages]))
 """
 
 
@@ -74,12 +79,13 @@ def main(data: Path, commit: str, rounds: int, clips: bool, out: Path) -> None:
             for _ in range(rounds)
             for root in (earlier, ROOT)
         ]
-    rows = {}
-    for name in runs[0]:
-        then, now = 1000 * np.reshape([run[name] for run in runs], (-1, 2)).min(0)
+    rows, (times, stages) = {}, zip(*runs, strict=True)
+    for name in times[0]:
+        then, now = 1000 * np.reshape([run[name] for run in times], (-1, 2)).min(0)
         rows[name] = {f"{commit}, ms": round(then, 1), "ms": round(now, 1)}
         rows[name]["x"] = round(then / now, 2)
-    setting.report(out / f"released{'' if clips else '.searches'}.json", {"a frame": rows})
+    tables = {"a frame": rows, "ms by stage, in the last round": stages[-1]}
+    setting.report(out / f"released{'' if clips else '.searches'}.json", tables)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
+from jnn_deploy import Detector
+from jnn_deploy.events import Events, Line, Zone
 from tests.support import clips
 from tests.support.commands import script
 from tests.support.figures import record
@@ -22,17 +24,22 @@ from tests.support.running import server
 paho, httpx = pytest.importorskip("paho.mqtt.client"), pytest.importorskip("httpx")
 pytestmark = pytest.mark.slow
 SIZE, PERIOD = (640, 360), 50  # frames in which the disc goes over the line and back
+LEFT_HALF = [(0, 0), (320, 0), (320, 360), (0, 360)]
 GATE = ["--query", "disc.png", "--line", "gate=320,360,320,0"]
+
+
+def swing():
+    scenes = [Scene(SIZE) for _ in range(PERIOD)]
+    for n, scene in enumerate(scenes):
+        scene.put("52", (round(320 - 100 * np.cos(2 * np.pi * n / PERIOD)), 180), 64)
+    return [scene.pixels for scene in scenes]
 
 
 @pytest.fixture
 def swinging(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mark("52").save("disc.png")
-    scenes = [Scene(SIZE) for _ in range(PERIOD)]
-    for n, scene in enumerate(scenes):
-        scene.put("52", (round(320 - 100 * np.cos(2 * np.pi * n / PERIOD)), 180), 64)
-    frames = [scene.pixels for scene in scenes]
+    frames = swing()
     return lambda: clips.Camera(tmp_path, SIZE, lambda count: frames[count % PERIOD])
 
 
@@ -135,3 +142,19 @@ def test_eight_cameras_for_ten_minutes_with_one_restarted(swinging):
     )
     assert memory[-1] < 1.1 * memory[2]
     assert slowest > 0.5 * np.median(rates)
+
+
+def test_events_cost_little_of_a_frames_time(swinging):
+    events = Events({"gate": Line((320, 360), (320, 0))}, {"left": Zone(LEFT_HALF)})
+    began, spent, made = 0.0, 0.0, []
+    with Detector() as detector:
+        disc = detector.encode("disc.png")
+        for result in detector.stream(clips.write("a.mp4", swing() * 4), disc, track=True):
+            began = began if result.index else time.perf_counter()
+            before = time.perf_counter()
+            made += events.update(result)
+            spent += time.perf_counter() - before
+        share = spent / (time.perf_counter() - began)
+    record("the cost of events", percent=100 * share, microseconds_a_frame=spent / (4e-6 * PERIOD))
+    assert [event.type for event in made].count("crossed") == 8
+    assert share < 0.02
