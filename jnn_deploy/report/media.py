@@ -31,14 +31,15 @@ class Locator:
         self._sharing = Counter(tail for source in set(sources) for tail in _tails(source))
 
     def locate(self, source: str) -> Path | None:
-        """Where a whole path says; else under `media`, by its longest tail; else as named."""
+        """By its whole path, in its own place or under `media`; else there by its longest tail."""
         tails = _tails(source)
         if "://" in source or not tails:
             return None
         places = [Path(source)] if os.path.isabs(source) else []
         if self._media:
             own = [tail for tail in tails if self._sharing[tail] == 1 or tail == tails[0]]
-            places += [self._media.joinpath(*tail) for tail in own]
+            whole, *partial = (self._media.joinpath(*tail) for tail in own)
+            places += [whole, Path(source), *partial]
             suffixes = sorted(VIDEO_SUFFIXES) if tails[-1] in own else []
             places += [self._media / f"{tails[-1][0]}{suffix}" for suffix in suffixes]
         return next((place for place in (*places, Path(source)) if os.path.isfile(place)), None)
