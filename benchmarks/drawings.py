@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -125,14 +124,13 @@ def plan() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         things = plans.write(Path(folder), plans.A0, 500)
         flags = "--query legend plan.pdf --turns 4 --mirror --exclusive --refine --jsonl -"
-        start = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-c", code, *flags.split()],
             cwd=folder,
             capture_output=True,
             check=True,
         )
-    seconds, found = time.perf_counter() - start, json.loads(done.stdout)["detections"]
+    found = json.loads(done.stdout)["detections"]
     right = 0
     for name in plans.SYMBOLS:
         boxes = np.reshape([each["xyxy"] for each in found if each["query"] == name], (-1, 4))
@@ -141,7 +139,6 @@ def plan() -> dict[str, float]:
         )
     return {
         "F1": round(200 * right / (len(found) + len(things)), 1),
-        "seconds": round(seconds, 1),
         "peak MB": round(int(done.stderr.split()[-1]) / 1e6),
     }
 

@@ -34,12 +34,13 @@ def rtx(monkeypatch):
         *((family, "fp16") for family in cases.NARROW),
         ("darknet", "int8"),
         ("shipped", "fp16"),
+        *(pytest.param("kinds", each, marks=pytest.mark.slow) for each in ("fp16", "int8")),
         pytest.param("shipped", "int8", marks=pytest.mark.slow),
     ],
 )
 def test_real_plans_are_built(rtx, case, tmp_path, family, precision):
     source = SHIPPED if family == "shipped" else cases.manifest(case(family))
-    calibration = case("darknet") if precision == "int8" else None
+    calibration = case("darknet") if precision == "int8" and family != "kinds" else None
     bundle = export(source, Export(tmp_path, "m", precision, calibration, trt=True, max_batch=2))
     assert [plan.graph for plan in bundle.plans()] == list(bundle.manifest.roles)
     for plan in bundle.plans():
