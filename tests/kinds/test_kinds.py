@@ -145,7 +145,7 @@ def rounded(folder, tmp_path_factory):
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 @pytest.mark.parametrize("vnni", [False, True])
 def test_int8_needs_no_calibration_and_stays_near_fp32(rounded, kinds, monkeypatch, backend, vnni):
-    if vnni and backend == "openvino" and not has_dot_products():
+    if vnni and not has_dot_products():
         pytest.skip("this CPU has no VNNI, so those sums would saturate")
     monkeypatch.setattr(f"jnn_deploy.engines.{backend}.has_dot_products", lambda: vnni)
     both = open_engine(rounded, backend, "cpu", "int8", 1), kinds.engine

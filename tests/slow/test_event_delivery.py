@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from jnn_deploy import Detector
-from jnn_deploy.events import Events, Line, Zone
+from jnn_deploy.video import Events, Line, Zone
 from tests.support import clips
 from tests.support.commands import script
 from tests.support.figures import record
