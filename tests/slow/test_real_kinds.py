@@ -2,9 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from jnn_deploy import Detector
+from jnn_deploy.bundle.named import MODELS
 from tests.support.commands import ROOT, python, succeeds
 from tests.support.figures import record
 
@@ -17,10 +20,19 @@ def _fetched():
     succeeds("export", "kinds", "--no-trt")
 
 
-def test_words_find_what_is_there_and_nothing_else():
-    with Detector() as detector:
-        queries = [detector.describe(words) for words in ("a cardboard box", "a giraffe")]
-        assert set(detector.detect(SCENE, queries).names) == {"a cardboard box"}
+def test_words_find_the_box_that_transformers_finds_and_nothing_that_is_absent():
+    from transformers import OwlViTForObjectDetection, OwlViTProcessor
+
+    hub, photo = MODELS["kinds"].hub, Image.open(SCENE).convert("RGB")
+    phrases = ["a cardboard box", "a book", "a plastic bag"]
+    given = OwlViTProcessor.from_pretrained(hub)(text=[phrases], images=photo, return_tensors="pt")
+    theirs = OwlViTForObjectDetection.from_pretrained(hub).requires_grad_(False)(**given)
+    centres, sizes = np.hsplit(theirs.pred_boxes[0, theirs.logits[0].argmax(0)].numpy(), 2)
+    wanted = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (photo.size * 2)
+    with Detector(MODELS["kinds"].manifest(), precision="fp32") as detector:
+        ours = [detector.detect(photo, detector.describe(each), 0.05).xyxy[0] for each in phrases]
+        assert len(detector.detect(photo, detector.describe("a giraffe"), 0.05)) == 0
+    np.testing.assert_allclose(ours, wanted, atol=2)
 
 
 def test_the_first_result_of_a_later_process_and_its_memory():
