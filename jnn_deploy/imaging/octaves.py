@@ -15,6 +15,7 @@ from jnn_deploy.imaging.views import Rect
 SHARPNESS = 1.15  # a crop may be enlarged this much from its octave
 GROUND = 128  # of a sheet, between its panels
 _WORTH_PARTING = 3  # times the area around some windows
+_HUGE = 16_000_000  # pixels, past which a frame is not kept in every form at its full size
 _EVEN_BYTES, _HALF = np.uint32(0x00FF00FF), np.uint32(0x00800080)
 Packed = NDArray[np.uint32]  # a pixel in each element: red, green, blue and a spare byte
 
@@ -54,8 +55,13 @@ class Octaves:
         self._pixels, self.size = pixels[top:bottom, left:right], (right - left, bottom - top)
         # An octave takes three forms: to be halved or resized, to be copied, and to be sampled.
         self._images: list[Image.Image] = []
-        self._arrays: dict[int, Pixels] = {0: self._pixels} if self._color == "rgb" else {}
+        self._arrays: dict[int, Pixels] = {}
         self._levels: dict[int, Packed] = {}
+        self._is_huge = self.size[0] * self.size[1] > _HUGE
+        if self._color == "rgb":
+            self._arrays[0] = self._pixels
+        elif self._is_huge:
+            self._arrays[0] = self._pixels[..., ::-1]
         self._lock = threading.RLock()
 
     @classmethod
@@ -87,13 +93,15 @@ class Octaves:
         if not self._images and len(windows):  # as in following: convert only what is needed
             rects = self._around(windows, 2 ** octaves[:, None])
             if _WORTH_PARTING * (rects[:, 2:] - rects[:, :2]).prod(1).sum() < np.prod(self.size):
-                for n, rect in enumerate(rects.tolist()):
-                    moved = windows[n] - np.array([*rect[:2], 0, 0, 0], np.float32)
-                    part = Octaves(self._pixels, self._color, tuple(rect))
-                    crops[n] = part._cut(octaves[n], moved[None], size)[0]
+                for n, rect in enumerate(rects):
+                    crops[n] = self._cut_from_part(rect, octaves[n], windows[n], size)
                 return crops
         for octave in np.unique(octaves).tolist():
             own = np.flatnonzero(octaves == octave)
+            if self._is_huge and not octave:
+                for n, rect in zip(own, self._around(windows[own], np.ones(1, int)), strict=True):
+                    crops[n] = self._cut_from_part(rect, 0, windows[n], size)
+                continue
             for few in np.array_split(own, -(-len(own) // 4)):  # their arrays stay in the cache
                 crops[few] = self._cut(octave, windows[few], size)
         return crops
@@ -104,6 +112,13 @@ class Octaves:
     def _cut(self, octave: int, windows: poses.Poses, size: tuple[int, int]) -> Pixels:
         zoom = np.array([0.5**octave] * 4 + [1], np.float32)
         return _sampled(self._level(octave), windows * zoom, size)
+
+    def _cut_from_part(
+        self, rect: NDArray[np.intp], octave: int, window: poses.Poses, size: tuple[int, int]
+    ) -> Pixels:
+        moved = window - np.array([*rect[:2], 0, 0, 0], np.float32)
+        part = Octaves(self._pixels, self._color, tuple(rect.tolist()))
+        return part._cut(octave, moved[None], size)[0]
 
     def _around(self, windows: poses.Poses, units: NDArray[np.intp]) -> NDArray[np.intp]:
         """All that each samples, in whole pixels of its octave."""

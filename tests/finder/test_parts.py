@@ -15,7 +15,7 @@ from jnn_deploy.cuda.pyramid import PANEL, Pyramid
 from jnn_deploy.cuda.resize import SOURCE, source_record
 from jnn_deploy.imaging import poses, rows
 from jnn_deploy.imaging.frames import GpuFrame
-from jnn_deploy.imaging.octaves import Octaves
+from jnn_deploy.imaging.octaves import Octaves, Panel, Sheet
 from jnn_deploy.methods import method_of
 from jnn_deploy.methods.finder.sheets import plan_sheets
 from jnn_deploy.models.finder import scout
@@ -70,11 +70,17 @@ def test_each_level_owns_a_point_once_on_sheets_of_bounded_size(width, height, l
     assert 76 * 1.2 * 2 ** max(owners) > max(width, height)
 
 
-def test_a_crop_is_the_turned_pixels():
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+@pytest.mark.parametrize("huge", [1000, 10**6])
+def test_a_crop_is_the_turned_pixels(monkeypatch, color, huge):
+    monkeypatch.setattr("jnn_deploy.imaging.octaves._HUGE", huge)
     pixels = np.random.default_rng(0).integers(0, 256, (61, 83, 3), np.uint8)
-    crop = Octaves(pixels, "rgb", (0, 0, 83, 61)).crop(
-        np.float32([40, 30, 20, 10, math.pi / 2]), (20, 10)
-    )
+    given = pixels if color == "rgb" else pixels[..., ::-1].copy()
+    octaves = Octaves(given, color, (0, 0, 83, 61))
+    whole = Panel(0, 0, 0, 1, (0, 0, 83, 61), (0, 0, 83, 61))
+    np.testing.assert_array_equal(octaves.sheet(Sheet((83, 61), (whole,))), pixels)
+    octaves.crop(np.float32([40, 30, 80, 60, 0]), (20, 10))  # makes the smaller octaves
+    crop = octaves.crop(np.float32([40, 30, 20, 10, math.pi / 2]), (20, 10))
     np.testing.assert_allclose(crop, np.rot90(pixels[20:40, 35:45], -1), atol=1)
 
 
