@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from jnn_deploy import JnnError, Query
 from jnn_deploy.imaging.pdf import Document
 from jnn_deploy.methods.finder import line_art
 from tests.support import plans
-from tests.support.commands import refuses, succeeds
+from tests.support.commands import ROOT, refuses, succeeds
 from tests.support.marks import Scene, mark
 
 pypdf = pytest.importorskip("pypdf")
@@ -88,6 +88,16 @@ def test_colour_tells_a_button_from_its_greyed_out_form_or_accepts_its_negative(
 def test_an_example_of_a_few_pixels_is_refused(finder):
     with pytest.raises(JnnError, match="only 3x3"):
         finder.encode(Scene((30, 30)).picture.resize((3, 3)))
+
+
+@pytest.mark.parametrize(("blur", "warned"), [(0, False), (5, True)])
+def test_a_round_example_is_warned_of_only_when_it_matches_more_than_coins(
+    finder, caplog, blur, warned
+):
+    samples = ROOT / "examples" / "samples"
+    example = Image.open(samples / "capacitor.png").filter(ImageFilter.GaussianBlur(blur))
+    finder.encode(example, "capacitor")
+    assert ("cannot be told from scenery" in caplog.text) == warned
 
 
 def symbol(ground, ink, width=1):

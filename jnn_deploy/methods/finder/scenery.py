@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("jnn_deploy")
 _LEAST_LOGIT = -6.0
 _PLACES = 3  # the best few, so that one true look-alike in the scenery costs little
+_PHOTO_SIDE = 128  # of each photo in scenery.jpg
 _MOST_HANDICAP = 4.5
 _SHIFTS = 0.4 * np.array([(0, 0), *((np.cos(a), np.sin(a)) for a in np.arange(8) * np.pi / 4)])
 _SHIFTED_SHARE = 0.7
@@ -42,9 +43,9 @@ def calibrate(engine: "Engine", spec: FinderSpec, name: str, forms: Sequence[Cac
     if spec.scenery_logit is None:
         return
     bound = bank.stack(engine, spec, [forms])
-    logit = worst = _best_in(_scenery(), engine, bound)
+    logit = worst = _level_in_photos(_finds(_scenery(), engine, bound))
     if (diagram := line_art.scenery_for(forms[0]["picture"])) is not None:
-        worst = max(logit, _best_in(diagram, engine, bound))
+        worst = max(logit, _level(_finds(diagram, engine, bound)))
     own, *shifted = _on_itself(engine, spec, bound)
     excess = worst + _SHIFTED_SHARE * np.sort(shifted)[-_PLACES:].mean() - spec.scenery_logit
     most = np.clip(own / 2 - 1, 0, _MOST_HANDICAP)  # a true copy must still be found
@@ -58,11 +59,22 @@ def calibrate(engine: "Engine", spec: FinderSpec, name: str, forms: Sequence[Cac
         )
 
 
-def _best_in(scenery: Pixels, engine: "Engine", bound: bank.Bank) -> float:
+def _finds(scenery: Pixels, engine: "Engine", bound: bank.Bank) -> row.Rows:
     least = row.sigmoid(np.array([_LEAST_LOGIT], np.float32))
     job = Job(Search(color="rgb", min_size=24), least, 0.3)
     (rows,) = engine.submit([scenery], bound, job).wait()
+    return rows
+
+
+def _level(rows: row.Rows) -> float:
     return float(np.append(rows[:, row.LOGIT], [_LEAST_LOGIT] * _PLACES)[:_PLACES].mean())
+
+
+def _level_in_photos(rows: row.Rows) -> float:
+    """One photo alone cannot raise it past 0, as it may hold true likes: coins, for a cap."""
+    photos = rows[:, row.POSE][:, :2] // _PHOTO_SIDE
+    elsewhere = rows[(photos != photos[:1]).any(1)]
+    return max(_level(elsewhere), min(_level(rows), 0.0))
 
 
 def _on_itself(engine: "Engine", spec: FinderSpec, bound: bank.Bank) -> row.Floats:
