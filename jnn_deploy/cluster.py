@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from jnn_deploy._support import cache, files
 from jnn_deploy._support.progress import Progress, unwatched
 from jnn_deploy._support.telemetry import import_ray
 from jnn_deploy.bundle import is_bundle, open_bundle
+from jnn_deploy.bundle.named import reference_to
 from jnn_deploy.detector import Detector
 from jnn_deploy.errors import DeviceError, JnnError, first_line
 from jnn_deploy.query import Query
@@ -32,6 +33,7 @@ class _Job:
     identity: str
     model: Mapping[str, bytes]
     entry: str  # the one of those files to open
+    reference: str | None  # to the driver's bundle: results must not name a worker's copy
     engine: Mapping[str, Any]
     queries: Sequence[Query]
     options: Mapping[str, Any]
@@ -72,16 +74,18 @@ def sweep(
 
 def _job(model: Path | None, engine: Any, queries: Sequence[Query], options: Any) -> _Job:
     if model is None or is_bundle(model):
-        paths = open_bundle(model).files()
+        bundle = open_bundle(model)
+        paths, reference = bundle.files(), reference_to(bundle.path)
     else:
-        paths = [files.existing_file(model, "a model")]
+        paths, reference = [files.existing_file(model, "a model")], None
     content = {path.name: path.read_bytes() for path in paths}
     digest = hashlib.sha256(repr((sorted(options.items()), engine.get("precision"))).encode())
     for part in content.values():
         digest.update(part)
     for query in queries:
         digest.update(query.digest)
-    return _Job(digest.hexdigest(), content, (model or paths[0]).name, engine, queries, options)
+    entry = (model or paths[0]).name
+    return _Job(digest.hexdigest(), content, entry, reference, engine, queries, options)
 
 
 def _receipt(job: _Job, reader: Reader, result: Path) -> tuple[Path, str]:
@@ -170,7 +174,7 @@ def _search(identity: str, shared: list[Any], path: str, name: str) -> bytes | J
     detector, job = _worker[identity]
     try:
         results = detector.stream(Source(path, name), job.queries, **job.options)
-        return "".join(map(json_line, results)).encode()
+        return "".join(json_line(replace(each, model=job.reference)) for each in results).encode()
     except DeviceError as error:
         raise _Unusable(str(error)) from error
     except JnnError as error:

@@ -25,3 +25,8 @@ MODELS = {
 
 def name_of(path: Path | None) -> str | None:
     return next((name for name, model in MODELS.items() if model.manifest() == path), None)
+
+
+def reference_to(manifest: Path) -> str | None:
+    """How results name a bundle, so that it can be opened again. The shipped one goes unsaid."""
+    return None if manifest == SHIPPED else name_of(manifest) or str(manifest.absolute())

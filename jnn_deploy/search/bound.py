@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from jnn_deploy.bundle.named import SHIPPED, name_of
+from jnn_deploy.bundle.named import reference_to
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.detections import Detections
 from jnn_deploy.engines.contract import Engine, Handle
@@ -81,9 +81,7 @@ class BoundSearch:
     def model(self) -> str | None:
         """What opens its own model again, unless that is the shipped one."""
         bundle = self.engine.backend.bundle
-        if bundle is None or bundle.path == SHIPPED:
-            return None
-        return name_of(bundle.path) or str(bundle.path.absolute())
+        return None if bundle is None else reference_to(bundle.path)
 
     @property
     def engines(self) -> list[Engine]:

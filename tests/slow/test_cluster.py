@@ -95,3 +95,17 @@ def test_the_finder_follows_alike_on_a_cluster(cluster, tmp_path):
     alone = (tmp_path / "alone.jsonl").read_text()
     assert alone.count('"track": 1') == 30
     assert (tmp_path / "swept" / "pan.jsonl").read_text() == alone
+
+
+def test_the_kinds_model_finds_alike_on_a_cluster(cluster, case, tmp_path):
+    (scene := Scene((192, 128))).put("52", (90, 60), 60)
+    clip = clips.write(tmp_path / "still.mp4", [scene.pixels] * 5)
+    job = ["--engine", case("kinds") / "det.json", "--text", "a ball", "--conf", "0.001", clip]
+    job += ["--threads", "1", "--backend", "onnxruntime", "--precision", "fp32"]
+    succeeds("detect", *job, "--jsonl", tmp_path / "alone.jsonl")
+    subprocess.run(
+        [*script("detect"), *job, "--ray", cluster, "--jsonl", tmp_path / "swept"], check=True
+    )
+    alone = (tmp_path / "alone.jsonl").read_text()
+    assert '"query": "a ball"' in alone
+    assert (tmp_path / "swept" / "still.jsonl").read_text() == alone

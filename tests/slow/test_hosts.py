@@ -190,6 +190,26 @@ def test_triton(work, check):
         assert "numpy<2" in (work / "triton.log").read_text()
 
 
+def test_the_kinds_model_in_the_server_and_in_triton(work, case):
+    api = pytest.importorskip("tritonclient.http")
+    bundle, frame = case("kinds") / "det.json", scenes()[2]
+    asked = "--text", "a ball", "--conf", "0.001"
+    with Detector(bundle, precision="fp32") as detector:
+        wanted = detector.detect(frame, detector.describe("a ball"), 0.001).xyxy[:3]
+    assert len(wanted) == 3
+    with server("--engine", bundle, "--precision", "fp32", *asked) as (_, address):
+        found = httpx.post(f"{address}/detect", content=encoded(frame), timeout=60).json()
+    np.testing.assert_allclose([x["xyxy"] for x in found["detections"][:3]], wanted, atol=1)
+    succeeds("export", bundle, "--triton", "models", "--no-trt", *asked)
+    with triton(work / "models", 1) as (process, address):
+        assert process.poll() is None, (work / "triton.log").read_text()
+        (given := api.InferInput("frame", frame.shape, "UINT8")).set_data_from_numpy(frame)
+        with api.InferenceServerClient(address) as client:
+            boxes = client.infer("jnn", [given]).as_numpy("xyxy")
+    # Its precision is the bundle's choice, which may change the order of the boxes.
+    assert np.abs(boxes - wanted[:, None]).max(2).min(1).max() < 4
+
+
 def test_changes_survive_a_kill_and_sigterm_finishes_what_was_accepted(work):
     with server("--store", "store") as (_, address):
         httpx.put(
