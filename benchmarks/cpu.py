@@ -115,7 +115,8 @@ def _race(
         seconds, start = ours[name].engine.seconds, time.perf_counter()
         seconds.clear()
         ours[name].detect(frame, query)
-        outside[name].append(time.perf_counter() - start - seconds["network"])
+        inside = sum(spent for stage, spent in seconds.items() if stage.endswith(" graph"))
+        outside[name].append(time.perf_counter() - start - inside)
 
     times = take_turns(calls | {name: partial(call, name) for name in ours}, runs, warmup=2)
     rows = {}
