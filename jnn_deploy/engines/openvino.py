@@ -66,8 +66,9 @@ class OpenVino(CpuBackend):
         # Compiling comes later. By then an export may have put other files under these names.
         self._files = {name: HeldFile(bundle.file(name)) for name in bundle.names(precision)}
         self._small = [role for role in self.method.open_roles if self._is_small(role)]
+        its_precision = "int8" if precision == "int8" else "fp32"
         self._other = (
-            OnnxRuntime(bundle, "fp32", threads, roles=self._small) if self._small else None
+            OnnxRuntime(bundle, its_precision, threads, roles=self._small) if self._small else None
         )
 
     @classmethod
@@ -102,6 +103,8 @@ class OpenVino(CpuBackend):
         """Or it is many small steps that no lower precision speeds up here."""
         if role not in self.method.heavy_roles:
             return True
+        if self.precision == "int8" and role in self.method.batched_roles:
+            return True  # so quick in INT8 that the changes of shape tell
         in_fp32 = self._config(role)["INFERENCE_PRECISION_HINT"] == "f32"
         return bool(in_fp32 and self.method.reduction(role).get("floats"))
 

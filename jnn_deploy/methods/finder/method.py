@@ -59,7 +59,7 @@ class Finder(Method):
     def reduction(self, role: str) -> dict[str, Any]:
         """In INT8 the comparison takes look-alikes for each other, so it stays in floats."""
         compares = role == "compare"
-        return {"stems": True, "head": not compares, "mixed": compares, "floats": compares}
+        return {"stems": True, "head": not compares, "floats": compares}
 
     @property
     def queries_a_run(self) -> int:
