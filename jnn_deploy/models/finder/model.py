@@ -80,7 +80,7 @@ class Finder(Model, Stages):
             scenery_logit=-3.3,
         )
         if self.screener:
-            spec = replace(spec, first_look="screen", first_rivals=2)
+            spec = replace(spec, first_look="screen", first_rivals=3)
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
 
     def sides(self, stages: Stages) -> dict[str, Sides]:
