@@ -79,7 +79,8 @@ class Octaves:
             else:
                 level = self._image(panel.octave)
                 ends = np.add((panel.left, panel.top), np.multiply(size, panel.step))
-                box = panel.left, panel.top, *np.minimum(ends, level.size)
+                end_x, end_y = np.minimum(ends, level.size)
+                box = panel.left, panel.top, end_x, end_y
                 part = np.asarray(level.resize(size, Image.Resampling.BILINEAR, box))
             pixels[top:bottom, left:right] = part
         return pixels
@@ -99,7 +100,8 @@ class Octaves:
         for octave in np.unique(octaves).tolist():
             own = np.flatnonzero(octaves == octave)
             if self._is_huge and not octave:
-                for n, rect in zip(own, self._around(windows[own], np.ones(1, int)), strict=True):
+                rects = self._around(windows[own], np.ones(1, int))
+                for n, rect in zip(own.tolist(), rects, strict=True):
                     crops[n] = self._cut_from_part(rect, 0, windows[n], size)
                 continue
             for few in np.array_split(own, -(-len(own) // 4)):  # their arrays stay in the cache

@@ -1,6 +1,6 @@
 """The finder's objective. The scout learns to rank, and its false alarms teach the verifier."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -118,7 +118,7 @@ class FinderLoss(ScoutLoss):
     """All the networks. A screener, if there is one, keeps up with the verifier's features."""
 
     defaults = Defaults(epochs=20, batch=24, lr=0.002)
-    tuning_defaults = Defaults(epochs=1, batch=12, lr=0.0005)
+    tuning_defaults: ClassVar[Defaults | None] = Defaults(epochs=1, batch=12, lr=0.0005)
     gradient_limit = 20.0
     only_screener = False
     rivals = finder_crops.RIVALS

@@ -19,7 +19,7 @@ class Muon(torch.optim.AdamW):
         super().__init__(tensors, lr, (0.9, 0.98), weight_decay=0.02)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         for kernel in group["params"]:
             if kernel.ndim > 1 and kernel.grad is not None:
