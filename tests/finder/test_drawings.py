@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from jnn_deploy import JnnError, Query
 from jnn_deploy.imaging.pdf import Document
@@ -83,6 +83,24 @@ def test_colour_tells_a_button_from_its_greyed_out_form_or_accepts_its_negative(
         return sorted(finder.detect(picture, Query.of(word, colour=colour)).center[:, 0] // 140)
 
     assert (places("same"), places("any")) == ([0], [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("words", "size", "ink", "ground"),
+    [
+        ("Continue to payment", (320, 40), "white", "#188038"),
+        ("I agree to the terms and conditions", (270, 25), "black", "white"),
+    ],
+)
+def test_refine_keeps_an_exact_copy_of_a_long_thing(finder, words, size, ink, ground):
+    pen = ImageDraw.Draw(thing := Image.new("RGB", size, "white"))
+    pen.rounded_rectangle((0, 0, size[0] - 1, size[1] - 1), 6, ground)
+    pen.text((size[0] / 2, size[1] / 2), words, ink, ImageFont.load_default(size[1] // 2), "mm")
+    query = finder.encode(thing)
+    for x, y in np.random.default_rng(0).integers(20, 300, (6, 2)).tolist():
+        (screen := Image.new("RGB", (640, 400), "white")).paste(thing, (x, y))
+        found = finder.detect(screen, query, min_size=16, refine=True)
+        np.testing.assert_allclose(found.xyxy, [[x, y, x + size[0], y + size[1]]], atol=2)
 
 
 def test_an_example_of_a_few_pixels_is_refused(finder):

@@ -16,7 +16,7 @@ from jnn_deploy.methods.finder.bank import Bank
 from jnn_deploy.methods.options import Search
 
 _ALIGNED = 0.5  # under this correlation, the verifier's pose is the better guess
-_THIN, _OTHER_SIZES, _CLEAR = 0.3, (1, 1.35, 0.75), 0.8  # a shape, zooms, and a correlation
+_THIN, _OTHER_SIZES, _CLEAR = 0.3, (1, 1.35, 0.75, 1.8), 0.9  # a shape, zooms, and a correlation
 _SAME, _FLAW = 0.62, 0.07  # a correlation and a flaw at which the evidence is even
 _LEAST_FLAW, _SLACK = 0.002, 4  # beside a flawless copy, a find may have only so many times that
 _OUTSIDE = 0.15  # of each side: where a wire that crosses the thing still shows
@@ -47,17 +47,26 @@ def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float
 def _best_fit(
     picture: Image.Image, shape: Floats, octaves: Octaves, pose: poses.Poses
 ) -> tuple[poses.Poses, tuple[float, float]]:
-    """The verifier is poor at the length of a long thing, so that is tried at other sizes too."""
-    fits = []
-    for zoom in _OTHER_SIZES if shape.min() < _THIN else (1,):
-        start = pose * np.array([1, 1, zoom, zoom, 1], np.float32)
+    """The verifier is poor at the length of a long thing, so that is tried at other sizes too.
+
+    Letters can catch on their neighbours, which a second start from that near miss undoes.
+    """
+
+    def fit(start: poses.Poses) -> tuple[poses.Poses, tuple[float, float]]:
         pattern = Pattern(picture, shape, float(start[2:4].max()))
-        fits.append(
-            (aligned := pattern.aligned(octaves, start), compared(pattern, octaves, aligned))
-        )
+        aligned = pattern.aligned(octaves, start)
+        return aligned, compared(pattern, octaves, aligned)
+
+    if shape.min() >= _THIN:
+        return fit(pose)
+    fits = []
+    for zoom in _OTHER_SIZES:
+        fits.append(fit(pose * np.array([1, 1, zoom, zoom, 1], np.float32)))
+        if _ALIGNED < fits[-1][1][0] <= _CLEAR:
+            fits.append(fit(fits[-1][0]))
         if fits[-1][1][0] > _CLEAR:
             break
-    return max(fits, key=lambda fit: fit[1][0])
+    return max(fits, key=lambda each: each[1][0])
 
 
 def compared(pattern: Pattern, octaves: Octaves, pose: poses.Poses) -> tuple[float, float]:
