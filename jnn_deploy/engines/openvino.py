@@ -65,10 +65,12 @@ class OpenVino(CpuBackend):
         self._slid: dict[int, list[Any]] = {}  # by the templates' id: their runs, and their model
         # Compiling comes later. By then an export may have put other files under these names.
         self._files = {name: HeldFile(bundle.file(name)) for name in bundle.names(precision)}
-        self._small = [role for role in self.method.open_roles if self._is_small(role)]
+        self._handed_over = [role for role in self.method.open_roles if self._hands_over(role)]
         its_precision = "int8" if precision == "int8" else "fp32"
         self._other = (
-            OnnxRuntime(bundle, its_precision, threads, roles=self._small) if self._small else None
+            OnnxRuntime(bundle, its_precision, threads, roles=self._handed_over)
+            if self._handed_over
+            else None
         )
 
     @classmethod
@@ -78,7 +80,7 @@ class OpenVino(CpuBackend):
         return [{}]
 
     def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
-        if self._other and role in self._small:
+        if self._other and role in self._handed_over:
             return self._other.run(role, feeds)
         if role == self.method.sliding_role and (built_in := self._with_templates(role, feeds)):
             return list(built_in.infer([next(iter(feeds.values()))], share_inputs=True).to_tuple())
@@ -99,8 +101,8 @@ class OpenVino(CpuBackend):
             requests = kept[key][0]
         return requests.run(feeds, in_a_stream=self._streams(role) > 1)
 
-    def _is_small(self, role: str) -> bool:
-        """Or it is many small steps that no lower precision speeds up here."""
+    def _hands_over(self, role: str) -> bool:
+        """To ONNX Runtime: a graph that is light, or many small steps in FP32."""
         if role not in self.method.heavy_roles:
             return True
         if self.precision == "int8" and role in self.method.batched_roles:

@@ -1,5 +1,7 @@
 """`refine`: each find is aligned to the frame's pixels, and scored by how well they then agree."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
@@ -25,15 +27,22 @@ _SPOT = 0.2  # of the shorter side: the size of a flaw
 _PRIOR = 0.25  # the verifier's share of the logit
 
 
+class _Fit(NamedTuple):
+    pose: poses.Poses
+    correlation: float
+    flaw: float
+
+
 def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float) -> Rows:
     height, width = frame.shape[:2]
     octaves, examples = Octaves(frame, search.color, (0, 0, width, height)), bank.example_of(rows)
     found, measures = rows[:, row.POSE], np.empty((len(rows), 2), np.float32)
     for n, example in enumerate(examples):
         shape = np.square(bank.traits[example, :2])
-        pose, measures[n] = _best_fit(bank.caches[example]["picture"], shape, octaves, found[n])
-        if measures[n, 0] > _ALIGNED and poses.overlap(pose, found[n]) > 0.3:
-            found[n] = pose
+        fit = _best_fit(bank.caches[example]["picture"], shape, octaves, found[n])
+        measures[n] = fit.correlation, fit.flaw
+        if fit.correlation > _ALIGNED and poses.overlap(fit.pose, found[n]) > 0.3:
+            found[n] = fit.pose
     evidence = _evidence(measures[:, 0], measures[:, 1], rows[:, row.QUERY])
     logits: Floats = _PRIOR * rows[:, row.LOGIT] + evidence
     logits = CEILING * np.tanh(logits / CEILING)
@@ -44,29 +53,27 @@ def refined(rows: Rows, frame: HostFrame, bank: Bank, search: Search, iou: float
     return suppressed(rows, Rule.ANY_GROUP if search.exclusive else Rule.SAME_GROUP, iou)
 
 
-def _best_fit(
-    picture: Image.Image, shape: Floats, octaves: Octaves, pose: poses.Poses
-) -> tuple[poses.Poses, tuple[float, float]]:
+def _best_fit(picture: Image.Image, shape: Floats, octaves: Octaves, pose: poses.Poses) -> _Fit:
     """The verifier is poor at the length of a long thing, so that is tried at other sizes too.
 
     Letters can catch on their neighbours, which a second start from that near miss undoes.
     """
 
-    def fit(start: poses.Poses) -> tuple[poses.Poses, tuple[float, float]]:
+    def fit(start: poses.Poses) -> _Fit:
         pattern = Pattern(picture, shape, float(start[2:4].max()))
         aligned = pattern.aligned(octaves, start)
-        return aligned, compared(pattern, octaves, aligned)
+        return _Fit(aligned, *compared(pattern, octaves, aligned))
 
     if shape.min() >= _THIN:
         return fit(pose)
     fits = []
     for zoom in _OTHER_SIZES:
         fits.append(fit(pose * np.array([1, 1, zoom, zoom, 1], np.float32)))
-        if _ALIGNED < fits[-1][1][0] <= _CLEAR:
-            fits.append(fit(fits[-1][0]))
-        if fits[-1][1][0] > _CLEAR:
+        if _ALIGNED < fits[-1].correlation <= _CLEAR:
+            fits.append(fit(fits[-1].pose))
+        if fits[-1].correlation > _CLEAR:
             break
-    return max(fits, key=lambda each: each[1][0])
+    return max(fits, key=lambda each: each.correlation)
 
 
 def compared(pattern: Pattern, octaves: Octaves, pose: poses.Poses) -> tuple[float, float]:
