@@ -120,6 +120,7 @@ class FinderLoss(ScoutLoss):
     defaults = Defaults(epochs=20, batch=24, lr=0.002)
     tuning_defaults: ClassVar[Defaults | None] = Defaults(epochs=1, batch=12, lr=0.0005)
     gradient_limit = 20.0
+    takes_crowds = True
     only_screener = False
     rivals = finder_crops.RIVALS
 

@@ -31,6 +31,7 @@ class Objective(nn.Module):
     defaults: ClassVar[Defaults]
     tuning_defaults: ClassVar[Defaults | None] = None  # if they differ when starting from weights
     gradient_limit: ClassVar[float] = float("inf")
+    takes_crowds: ClassVar[bool] = False  # scenes of many pasted things, in place of pairs
 
     def __init__(self, model: Any, method: Method) -> None:
         super().__init__()

@@ -167,13 +167,14 @@ def _sources(model: Model, data: Data, seed: int, say: Say) -> tuple[Any, Any]:
     if bool(pasted) == bool(data.paths) or (pasted and model.task == "recognizer"):
         wanted = "--data, or --patterns with --photos" if model.task == "detector" else "--data"
         raise JnnError(f"the {model.family} family trains on {wanted}", "give just that")
-    if data.queries and (data.patterns or model.family != "finder"):
+    takes_crowds = OBJECTIVES[model.family].takes_crowds
+    if data.queries and (data.patterns or not takes_crowds):
         raise JnnError("--queries adapts a finder", "add --init shipped, and leave out --patterns")
     if pasted:
         folder = data.queries or data.patterns
         pairs, notes = read_pasted(folder, data.photos, data.positives, data.variety)
         say_notes(notes, say)
-        if model.family != "finder":
+        if not takes_crowds:
             return pairs.split()
         sides = _by_query(data.queries, pairs.patterns) if data.queries else {}
         return Crowds(
