@@ -17,11 +17,13 @@ from jnn_deploy.errors import DeviceError, JnnError
 from jnn_deploy.methods.options import check_names
 from jnn_deploy.serve import schema
 from jnn_deploy.serve.camera_routes import add_camera_routes
-from jnn_deploy.serve.guard import Guard, Refusal
+from jnn_deploy.serve.guard import Guard, Limits, Refusal
 from jnn_deploy.serve.picture_routes import add_picture_routes
 from jnn_deploy.serve.query_routes import add_query_routes
 from jnn_deploy.serve.service import Service
-from jnn_deploy.serve.store import UnknownQuery
+from jnn_deploy.serve.store import Store, UnknownQuery
+
+__all__ = ["Limits", "Service", "Store", "make_app"]  # what a program needs to make an app
 
 _POLICY = (
     "default-src 'none'; connect-src 'self'; img-src blob: data:; media-src blob:; "
