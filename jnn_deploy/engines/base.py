@@ -52,8 +52,8 @@ class Backend:
 
 class CpuBackend(Backend):
     threads: int
-    # How many threads may run the hints' `batched_roles` at once. If several, each run takes one
-    # core: small graphs scale badly over cores, and Python's share of one overlaps another's.
+    # How many threads may run graphs at once, each on one core. Small graphs scale badly over
+    # cores, and Python's share of one run overlaps another's.
     lanes = 1
 
     @property
@@ -65,8 +65,13 @@ class CpuBackend(Backend):
         """Each way in which it can run this bundle. If there is none, raise the reason."""
         raise NotImplementedError
 
-    def run(self, role: str, feeds: Mapping[str, HostArray]) -> list[Floats]:
-        """A graph's outputs, in the manifest's order, in memory of their own."""
+    def run(
+        self, role: str, feeds: Mapping[str, HostArray], one_core: bool = False
+    ) -> list[Floats]:
+        """A graph's outputs, in the manifest's order, in memory of their own.
+
+        With `one_core`, other lanes may be running the same graph.
+        """
         raise NotImplementedError
 
 

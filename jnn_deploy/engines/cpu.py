@@ -77,7 +77,7 @@ class CpuEngine(Engine):
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         arrays = cast(dict[str, HostArray], feeds)
         if self.lanes > 1 and role in self.backend.hints.batched_roles:
-            return self.backend.run(role, arrays)
+            return self.backend.run(role, arrays, one_core=True)
         with self._graph_locks[role]:
             return self.backend.run(role, arrays)
 

@@ -21,7 +21,7 @@ from jnn_deploy.imaging.octaves import Atlas, Octaves
 from jnn_deploy.imaging.views import Rect, View
 from jnn_deploy.methods.ops import Array, Cells, Ops
 
-_CROPS_PER_RUN = 8  # their feature maps stay in a core's cache
+_CROPS_PER_RUN = 16  # their feature maps stay in a core's cache
 
 
 class HostEngine(Protocol):
@@ -91,6 +91,23 @@ class HostOps(Ops[np.ndarray]):
             else:
                 kept = suppressed(rows, rule, cast(float, limit))
         return kept if len(kept) else row.dead_rows(1)  # not every library bears an empty tensor
+
+    def run_for_chosen(
+        self,
+        role: str,
+        known: Mapping[str, Array],
+        indices: Mapping[str, np.ndarray],
+        chosen: Floats,
+    ) -> Floats:
+        wanted = chosen.ravel() >= 0
+        wanted_indices = {name: each[wanted] for name, each in indices.items()}
+        computed = super().run_for_chosen(role, known, wanted_indices, chosen)
+        output = np.zeros((len(wanted), computed.shape[1]), np.float32)
+        output[wanted] = computed
+        return output
+
+    def room_for(self, values: Floats, above: float, most: int) -> int:
+        return min(int(np.count_nonzero(values > above)) + 1, most)  # the last row is then dead
 
     def note_if_full(self, rows: Rows) -> None:
         self.overflowed |= bool(rows[-1, row.LOGIT] > SURE)

@@ -1,8 +1,10 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
 import io
+import threading
 from collections.abc import Collection, Mapping
 from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,11 +17,13 @@ from jnn_deploy.bundle import Bundle
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.cuda.interface import Device
 from jnn_deploy.engines.base import CpuBackend, Form, GpuBackend, HostArray, Launcher, Work
+from jnn_deploy.engines.convolutions import Convolutions
 from jnn_deploy.errors import DeviceError, JnnError, first_line, install_hint
 from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.methods import hints_of
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from onnxruntime import InferenceSession, SessionOptions
 
 _CUDA = "CUDAExecutionProvider"
@@ -50,7 +54,11 @@ class OnnxRuntime(CpuBackend):
         self.note = "Winograd" if winograd else ""
         if roles is None:
             roles = [role for role in self.manifest.roles if role not in self.hints.lazy_roles]
-        self._sessions = {role: self._open(role) for role in roles}
+        self._convolutions = Convolutions["InferenceSession"](int8=True)
+        self._sessions: dict[tuple[str, int], InferenceSession] = {}  # by role and threads
+        self._lock = threading.Lock()
+        for role in roles:
+            self._session_of(role, threads=1 if role in self.hints.batched_roles else threads)
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[Form]:
@@ -60,49 +68,67 @@ class OnnxRuntime(CpuBackend):
             return [{}, {"winograd": True}]
         return [{}]
 
-    def run(self, role: str, feeds: Mapping[str, HostArray]) -> list[Floats]:
-        if role not in self._sessions:
-            self._sessions[role] = self._open(role)
-        return list(self._sessions[role].run(None, feeds))
+    def run(
+        self, role: str, feeds: Mapping[str, HostArray], one_core: bool = False
+    ) -> list[Floats]:
+        threads = 1 if one_core else self.threads
+        if role == self.hints.sliding_role and self.precision == "int8":
+            compile = partial(self._integer_session, threads=threads)
+            convolution = self._convolutions.get(feeds, one_core, compile)
+            if convolution:
+                cells_name, _ = feeds
+                return list(convolution.run(None, {cells_name: feeds[cells_name]}))
+        return list(self._session_of(role, threads).run(None, feeds))
 
-    def _open(self, role: str) -> "InferenceSession":
+    def _session_of(self, role: str, threads: int) -> "InferenceSession":
+        with self._lock:
+            if (role, threads) not in self._sessions:
+                self._sessions[role, threads] = self._open(role, threads)
+            return self._sessions[role, threads]
+
+    def _open(self, role: str, threads: int) -> "InferenceSession":
         path = self.bundle.graph_file(role, self.precision)
         if self._winograd and role in self.hints.heavy_roles:
-            return self._open_winograd(role)
+            return self._open_winograd(role, threads)
         if self.precision == "int8" and f"{role}.int8" in self.manifest.graphs:
-            from jnn_deploy.optimize import graph, int8
+            from jnn_deploy.optimize import graph
 
-            rounded = int8.with_rounded_outputs(graph.load(path), saturates=not has_dot_products())
-            return self._session(role, rounded.SerializeToString())
-        return self._session(role, path)
+            return self._integer_session(graph.load(path), threads)
+        return self._session(path, threads)
 
-    def _open_winograd(self, role: str) -> "InferenceSession":
+    def _integer_session(self, variant: "ModelProto", threads: int) -> "InferenceSession":
+        from jnn_deploy.optimize.int8_onnxruntime import with_rounded_outputs
+
+        rounded = with_rounded_outputs(variant, saturates=not has_dot_products())
+        return self._session(rounded.SerializeToString(), threads)
+
+    def _open_winograd(self, role: str, threads: int) -> "InferenceSession":
         """Cached as ONNX Runtime has optimised it, which loads three times as fast."""
         made_for = (self.bundle.identity("fp32"), role, self.version, cpu_name(), cpu_features())
         path = cache.path_for("winograd", _WINOGRAD_VERSION, *made_for)
         optimised = path.with_suffix(".onnx")
         weights = path.with_suffix(".weights")
         if cache.is_sound(optimised, weights):
-            return self._session(role, optimised, optimise=False)
+            return self._session(optimised, threads, optimise=False)
         from jnn_deploy.optimize.winograd import write_winograd
 
         write_winograd(self.bundle, role, path)
         with suppress(Exception):  # the disk may be full
             with files.replacing(optimised) as scratch:
-                session = self._session(role, path, save_optimised=scratch)
+                session = self._session(path, threads, save_optimised=scratch)
             cache.seal(optimised, weights)
             return session
-        return self._session(role, path)
+        return self._session(path, threads)
 
     def _session(
         self,
-        role: str,
         graph: Path | bytes,
+        threads: int,
         optimise: bool = True,
         save_optimised: Path | None = None,
     ) -> "InferenceSession":
         options = _quiet_options()
-        options.intra_op_num_threads = 1 if role in self.hints.batched_roles else self.threads
+        options.intra_op_num_threads = threads
         options.enable_mem_pattern = False  # it would set a second arena beside the first run's
         # Its threads would spin on after a run, and starve the decoder and the host program.
         options.add_session_config_entry("session.force_spinning_stop", "1")

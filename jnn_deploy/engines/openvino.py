@@ -1,12 +1,11 @@
 """OpenVINO on the CPU: the fast back end for BF16 and INT8."""
 
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, cast
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from jnn_deploy._support import cache
 from jnn_deploy._support.files import HeldFile
@@ -14,17 +13,18 @@ from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
 from jnn_deploy._support.telemetry import import_openvino
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.engines.base import CpuBackend, Form, HostArray
+from jnn_deploy.engines.convolutions import Convolutions
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.rows import Floats
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from openvino import CompiledModel, InferRequest
 
+Config = dict[str, str | int]
 _KEPT_BYTES = 256 << 20  # of graph files, over the compiled models that are kept
 _ALWAYS_KEPT = 3  # compiled models, however large
-_WORTH_COMPILING = 6  # runs with the same templates: a few frames
-_MAX_TEMPLATE_SETS = 16  # that get a model of their own
 _QUANTISATION_GROUP = 128  # activations that share a scale, where OpenVINO rounds them as it runs
 
 
@@ -55,14 +55,6 @@ class _Compiled(NamedTuple):
     file_bytes: int
 
 
-@dataclass
-class _TemplateSet:
-    """One array of templates that the sliding graph has been given."""
-
-    runs: int = 0
-    request: "InferRequest | None" = None  # of a convolution that has them as its weights
-
-
 class OpenVino(CpuBackend):
     """It is faster on fixed shapes, so a graph is compiled, and cached, for each that it meets.
 
@@ -83,9 +75,9 @@ class OpenVino(CpuBackend):
         self.threads = threads
         self.lanes = threads
         self._has_bf16 = precision == "int8" and "bf16" in precisions()
-        self._compiled: OrderedDict[tuple[str, str], _Compiled] = OrderedDict()  # oldest first
+        self._compiled: OrderedDict[tuple[str, str, int], _Compiled] = OrderedDict()  # oldest first
         self._lock = threading.Lock()
-        self._template_sets: dict[int, _TemplateSet] = {}  # by the array's id
+        self._convolutions = Convolutions[_Requests](int8=precision == "int8")
         # Compiling comes later. By then an export may have put other files under these names.
         self._files = {name: HeldFile(bundle.file(name)) for name in bundle.names(precision)}
         self._handed_over = [role for role in self.hints.open_roles if self._hands_over(role)]
@@ -102,27 +94,32 @@ class OpenVino(CpuBackend):
             raise JnnError(f"this CPU has no {precision} arithmetic")
         return [{}]
 
-    def run(self, role: str, feeds: Mapping[str, HostArray]) -> list[Floats]:
+    def run(
+        self, role: str, feeds: Mapping[str, HostArray], one_core: bool = False
+    ) -> list[Floats]:
         if self._onnx_runtime and role in self._handed_over:
-            return self._onnx_runtime.run(role, feeds)
+            return self._onnx_runtime.run(role, feeds, one_core)
+        streams = self.lanes if one_core else 1
         if role == self.hints.sliding_role:
-            convolution = self._as_convolution(role, feeds)
+            compile = partial(self._compile_convolution, config=self._config(role, streams))
+            convolution = self._convolutions.get(feeds, one_core, compile)
             if convolution:
-                cells, _ = feeds.values()
-                return list(convolution.infer([cells], share_inputs=True).to_tuple())
-        return self._requests(role, feeds).run(feeds, in_a_stream=self._streams(role) > 1)
+                cells_name, _ = feeds
+                return convolution.run({cells_name: feeds[cells_name]}, in_a_stream=streams > 1)
+        return self._requests(role, feeds, streams).run(feeds, in_a_stream=streams > 1)
 
-    def _requests(self, role: str, feeds: Mapping[str, HostArray]) -> _Requests:
+    def _requests(self, role: str, feeds: Mapping[str, HostArray], streams: int) -> _Requests:
         """Of the model for these inputs, which is compiled now if it is not among those kept."""
         fixed = role not in self.hints.open_roles
         shapes = {name: list(array.shape) for name, array in feeds.items()} if fixed else {}
-        key = role, repr(shapes)
+        key = role, repr(shapes), streams
         with self._lock:
             if key not in self._compiled:
                 file_bytes = self._files[self.manifest.graph(role, self.precision).file].size
                 if fixed:
                     self._make_room(file_bytes)
-                self._compiled[key] = _Compiled(_Requests(self._compile(role, shapes)), file_bytes)
+                requests = _Requests(self._compile(role, shapes, streams))
+                self._compiled[key] = _Compiled(requests, file_bytes)
             self._compiled.move_to_end(key)
             return self._compiled[key].requests
 
@@ -142,31 +139,11 @@ class OpenVino(CpuBackend):
         in_fp32 = self._config(role)["INFERENCE_PRECISION_HINT"] == "f32"
         return in_fp32 and self.hints.quantisation_of(role).floats
 
-    def _streams(self, role: str) -> int:
-        return self.lanes if role in self.hints.batched_roles else 1
+    def _compile_convolution(self, model: "ModelProto", config: Config) -> _Requests:
+        read = self._core.read_model(model.SerializeToString())
+        return _Requests(self._core.compile_model(read, "CPU", config))
 
-    def _as_convolution(self, role: str, feeds: Mapping[str, HostArray]) -> "InferRequest | None":
-        """A model with these templates built in, once they have been used for long enough."""
-        (cells_name, cells), (_, templates) = feeds.items()
-        key = id(templates)
-        if key not in self._template_sets:
-            if len(self._template_sets) >= _MAX_TEMPLATE_SETS:
-                return None
-            self._template_sets[key] = _TemplateSet()
-            weakref.finalize(templates, self._template_sets.pop, key)
-        known = self._template_sets[key]
-        known.runs += 1
-        if known.runs >= _WORTH_COMPILING and known.request is None:
-            from jnn_deploy.optimize.sliding import as_convolution
-
-            kernels = cast(Floats, templates)
-            graph = as_convolution(cells_name, cells.shape[1], kernels, self.precision == "int8")
-            model = self._core.read_model(graph.SerializeToString())
-            compiled = self._core.compile_model(model, "CPU", self._config(role))
-            known.request = compiled.create_infer_request()
-        return known.request
-
-    def _config(self, role: str) -> dict[str, str | int]:
+    def _config(self, role: str, streams: int = 1) -> Config:
         floats = self.precision if role in self.hints.heavy_roles else "fp32"
         if floats == "int8":  # for the layers that are not quantised
             mixed = self._has_bf16 and self.hints.quantisation_of(role).mixed
@@ -176,7 +153,7 @@ class OpenVino(CpuBackend):
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": floats.replace("fp", "f"),
             "INFERENCE_NUM_THREADS": self.threads,
-            "NUM_STREAMS": str(self._streams(role)),
+            "NUM_STREAMS": str(streams),
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": _QUANTISATION_GROUP if rounds_itself else 0,
@@ -188,8 +165,8 @@ class OpenVino(CpuBackend):
             return False
         return self.hints.quantisation_of(role).weights_only and has_dot_products()
 
-    def _compile(self, role: str, shapes: dict[str, list[int]]) -> "CompiledModel":
-        config = self._config(role)
+    def _compile(self, role: str, shapes: dict[str, list[int]], streams: int) -> "CompiledModel":
+        config = self._config(role, streams)
         network = self.bundle.identity(self.precision), role, shapes
         path = cache.path_for("openvino", self.version, cpu_name(), cpu_features(), network, config)
         content = cache.read(path)

@@ -1,6 +1,7 @@
 """No CPU back end is the fastest everywhere, so they are timed once and the winner remembered."""
 
 import importlib.util
+import itertools
 import json
 import logging
 import time
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from jnn_deploy._support import cache
-from jnn_deploy._support.machine import cpu_features, cpu_name, has_dot_products
+from jnn_deploy._support.machine import cpu_features, cpu_name
 from jnn_deploy.bundle import Bundle
 from jnn_deploy.bundle.manifest import OWN_FAMILY, Manifest
 from jnn_deploy.engines import BACKENDS, backend_class, probing
@@ -30,9 +31,9 @@ _LIGHT_CACHE_BYTES = 1 << 20  # a detector with smaller caches is usually given 
 _SEVERAL_QUERIES = 4
 _GALLERY_SIZE = 20  # that a recognizer is timed with
 _MIN_RUNS = 4
-_MIN_SLIDING_RUNS = 8  # a back end builds the templates into the graph only after a few
 _MAX_RUNS = 20
 _ENOUGH_SECONDS = 0.6  # of runs after the first
+_HOPELESS = 1.25  # times the best so far: such an entrant gets no more runs
 
 
 class Entrant(NamedTuple):
@@ -68,9 +69,8 @@ def fastest(bundle: Bundle, names: list[str], precision: str, threads: int) -> E
 
 
 def _precisions(manifest: Manifest) -> list[str]:
-    """What `auto` may take, best first. INT8 gains little on a CPU with no instructions for it."""
-    able = {"int8": has_dot_products(), "bf16": True, "fp16": False}
-    faster = [precision for precision in manifest.faster if able[precision]]
+    """What `auto` may take: those whose accuracy was checked, and the exported one."""
+    faster = [precision for precision in manifest.faster if precision != "fp16"]
     exported = ["bf16", "fp32"] if manifest.precision == "fp16" else [manifest.precision]
     return list(dict.fromkeys([*faster, *exported]))
 
@@ -78,19 +78,22 @@ def _precisions(manifest: Manifest) -> list[str]:
 def _winner(entrants: list[Entrant], start: Callable[[Entrant], Engine]) -> Entrant:
     """Only one is loaded at a time, to spare memory.
 
-    A shared machine can run at half speed for seconds, so those that came close are timed again.
+    A shared machine can run at half speed for seconds, so those that came close are timed again,
+    unless they lost to a precision that is usually the faster one anyway.
     """
     seconds = np.full(len(entrants), np.inf)
-    seconds[0] = _seconds(start(entrants[0]))
+    seconds[0] = _seconds(start(entrants[0]), to_beat=np.inf)
 
     def attempt(n: int) -> None:
         with suppress(JnnError):  # the first has shown the bundle sound: this is a full cache
-            seconds[n] = min(seconds[n], _seconds(start(entrants[n])))
+            seconds[n] = min(seconds[n], _seconds(start(entrants[n]), to_beat=seconds.min()))
 
     for n in range(1, len(entrants)):
         attempt(n)
-    for n in np.argsort(seconds)[1:]:
-        if seconds.min() + _NEGLIGIBLE < seconds[n] < 2 * seconds.min():
+    leader, *others = np.argsort(seconds)
+    for n in others:
+        came_close = seconds.min() + _NEGLIGIBLE < seconds[n] < 2 * seconds.min()
+        if came_close and (n < leader or entrants[n].precision == entrants[leader].precision):
             attempt(n)
     return entrants[int(seconds.argmin())]
 
@@ -98,21 +101,20 @@ def _winner(entrants: list[Entrant], start: Callable[[Entrant], Engine]) -> Entr
 def _entrants(
     bundle: Bundle, names: list[str], precisions: list[str], start: Callable[[Entrant], Engine]
 ) -> list[Entrant]:
-    """All that can run the first of these precisions that any can."""
+    """All that can run, in the order of the precisions."""
+    entrants = []
     reasons = []
-    for precision in precisions:
-        entrants = []
-        for name in names:
-            try:
-                for form in backend_class(name, on_gpu=False).forms(bundle, precision):
-                    entrant = Entrant(name, precision, form)
-                    if bundle.manifest.family == OWN_FAMILY:
-                        _prove(entrant, bundle, start)
-                    entrants.append(entrant)
-            except JnnError as error:
-                reasons.append(str(error))
-        if entrants:
-            return entrants
+    for precision, name in itertools.product(precisions, names):
+        try:
+            for form in backend_class(name, on_gpu=False).forms(bundle, precision):
+                entrant = Entrant(name, precision, form)
+                if bundle.manifest.family == OWN_FAMILY:
+                    _prove(entrant, bundle, start)
+                entrants.append(entrant)
+        except JnnError as error:
+            reasons.append(str(error))
+    if entrants:
+        return entrants
     way_out = "" if "fp32" in precisions else ". --precision fp32 runs anywhere"
     raise JnnError("; ".join(dict.fromkeys(reasons)) + way_out)
 
@@ -140,7 +142,7 @@ def _installation(package: str) -> float | None:
     return Path(spec.origin).stat().st_mtime if spec and spec.origin else None
 
 
-def _seconds(engine: Engine) -> float:
+def _seconds(engine: Engine, to_beat: float) -> float:
     """The best of several runs on one frame, with a usual number of queries or a small gallery."""
     manifest = engine.manifest
     width, height = manifest.frame_input.typical_size
@@ -151,11 +153,12 @@ def _seconds(engine: Engine) -> float:
         frames = np.tile(frames, (1, 3, 3, 1))
     bound = engine.bind([[encoded] * _usual_queries(manifest)])
     times: list[float] = []
-    min_runs = _MIN_SLIDING_RUNS if engine.backend.hints.sliding_role else _MIN_RUNS
-    while len(times) < min_runs or (sum(times[1:]) < _ENOUGH_SECONDS and len(times) < _MAX_RUNS):
+    while len(times) < _MIN_RUNS or (sum(times[1:]) < _ENOUGH_SECONDS and len(times) < _MAX_RUNS):
         start = time.perf_counter()
         engine.forward(frames, bound)
         times.append(time.perf_counter() - start)
+        if len(times) > 1 and min(times) > _HOPELESS * to_beat:
+            break
     return min(times)
 
 

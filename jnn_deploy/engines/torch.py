@@ -100,7 +100,9 @@ class Torch(_Torch, CpuBackend):
         self._device = torch.device(device)
         self._load(model, precision, self._device, split)
 
-    def run(self, role: str, feeds: Mapping[str, HostArray]) -> list[Floats]:
+    def run(
+        self, role: str, feeds: Mapping[str, HostArray], one_core: bool = False
+    ) -> list[Floats]:
         inputs = [torch.from_numpy(x if x.flags.writeable else x.copy()) for x in feeds.values()]
         with using_threads(self.threads):
             outputs = self._call(role, [x.to(self._device) for x in inputs])

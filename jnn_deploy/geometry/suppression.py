@@ -1,14 +1,15 @@
 """Sorting with greedy suppression, for tables of rows. cpp_ext/suppress.cu is the GPU's."""
 
+import math
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jnn_deploy._support.compiled import compiled
 from jnn_deploy.geometry import poses
 from jnn_deploy.geometry import rows as row
-from jnn_deploy.geometry.nms import Indices, greedy
-from jnn_deploy.geometry.rows import Rows
+from jnn_deploy.geometry.rows import Floats, Rows
 
 MOST_RANKED = 16_384  # the best rows of a table, which go on to suppression
 MOST_KEPT = 4096  # survivors of suppression
@@ -47,41 +48,89 @@ def suppressed(rows: Rows, rule: Rule, limit: float) -> Rows:
     rows = row.best_first(rows[rows[:, row.LOGIT] > row.ALIVE])
     if rule == Rule.NEVER or len(rows) < 2:
         return rows
-    boxes = rows[:, row.BOX] if rule == Rule.BOXES else poses.upright_boxes(rows[:, row.POSE])
-    left, top, right, bottom = np.ascontiguousarray(boxes.T)
-
-    def suppresses(some: Indices, others: Indices) -> NDArray[np.bool_]:
-        table = (left[some, None] <= right[others]) & (right[some, None] >= left[others])
-        table &= (top[some, None] <= bottom[others]) & (bottom[some, None] >= top[others])
-        first, second = np.nonzero(table)  # few pairs touch, and only those are measured
-        table[first, second] = _suppresses(rows[some[first]], rows[others[second]], rule, limit)
-        return table
-
-    return rows[greedy(np.arange(len(rows)), suppresses)]
+    outlines = poses.from_boxes(rows[:, row.BOX]) if rule == Rule.BOXES else rows[:, row.POSE]
+    outlines = np.ascontiguousarray(outlines)
+    edges = np.ascontiguousarray(poses.upright_boxes(outlines).T)
+    return rows[_survivors(rows, outlines, edges, int(rule), np.float32(limit))]
 
 
-def _suppresses(better: Rows, worse: Rows, rule: Rule, limit: float) -> NDArray[np.bool_]:
-    """Pair by pair."""
-    same_frame = better[:, row.FRAME] == worse[:, row.FRAME]
-    same_group = better[:, row.GROUP] == worse[:, row.GROUP]
-    first = _outline(better, rule)
-    second = _outline(worse, rule)
-    first_area = poses.area(first)
-    second_area = poses.area(second)
-    shared = poses.shared_area(first, second)
+@compiled
+def _survivors(
+    rows: Rows, outlines: poses.Poses, edges: Floats, rule: int, limit: np.float32
+) -> NDArray[np.bool_]:
+    """`outlines` are the rectangles that the rule compares. `edges`, [4, rows], are their boxes'."""
+    alive = np.ones(len(rows), np.bool_)
+    touching = np.empty(len(rows), np.bool_)
+    for worse in range(len(rows)):
+        _find_touching(edges, worse, touching)  # few do, and only those are measured
+        for better in range(worse):
+            is_near = touching[better] and alive[better]
+            if is_near and _suppresses(rows, outlines, better, worse, rule, limit):
+                alive[worse] = False
+                break
+    return alive
+
+
+@compiled
+def _find_touching(edges: Floats, box: int, touching: NDArray[np.bool_]) -> None:
+    """Among the boxes before this one. It has no branch, so that it is vectorised."""
+    left = edges[0, box]
+    top = edges[1, box]
+    right = edges[2, box]
+    bottom = edges[3, box]
+    for other in range(box):
+        across = (edges[0, other] <= right) & (edges[2, other] >= left)
+        touching[other] = across & (edges[1, other] <= bottom) & (edges[3, other] >= top)
+
+
+@compiled
+def _suppresses(
+    rows: Rows, outlines: poses.Poses, better: int, worse: int, rule: int, limit: np.float32
+) -> bool:
+    if rows[better, row.FRAME] != rows[worse, row.FRAME]:
+        return False
+    first = outlines[better]
+    second = outlines[worse]
+    first_area = first[2] * first[3]
+    second_area = second[2] * second[3]
+    shared = _shared_area(first, second)
     overlapping = shared >= limit * (first_area + second_area - shared)
-    if rule == Rule.BOXES:
-        return same_frame & same_group & overlapping
-    if rule == Rule.SAME_PLACE:
-        same_angle = np.cos(first[:, 4] - second[:, 4]) > SAME_ANGLE
-        return same_frame & overlapping & same_angle
-    lead = better[:, row.LOGIT] - worse[:, row.LOGIT]
-    is_speck = (first_area < SPECK_AREA * second_area) & (lead < SPECK_LEAD)
-    nested = (shared > INSIDE * np.minimum(first_area, second_area)) & ~is_speck
-    within_group = same_group & (overlapping | nested)
-    if rule == Rule.SAME_GROUP:
-        return same_frame & within_group
-    return same_frame & (within_group | (overlapping & ~is_part(first, second)))
+    same_group = rows[better, row.GROUP] == rows[worse, row.GROUP]
+    if rule == Rule.BOXES.value:
+        return same_group and overlapping
+    if rule == Rule.SAME_PLACE.value:
+        return overlapping and math.cos(first[4] - second[4]) > SAME_ANGLE
+
+    smaller = min(first_area, second_area)
+    larger = max(first_area, second_area)
+    if same_group:
+        lead = rows[better, row.LOGIT] - rows[worse, row.LOGIT]
+        is_speck = first_area < SPECK_AREA * second_area and lead < SPECK_LEAD
+        return overlapping or (shared > INSIDE * smaller and not is_speck)
+    is_a_part = shared > PART_INSIDE * smaller and smaller < PART_AREA * larger
+    return rule == Rule.ANY_GROUP.value and overlapping and not is_a_part
+
+
+@compiled
+def _shared_area(first: poses.Poses, second: poses.Poses) -> np.float32:
+    """`poses.shared_area` for one pair."""
+    dx = second[0] - first[0]
+    dy = second[1] - first[1]
+    cos = math.cos(first[4])
+    sin = math.sin(first[4])
+    sine_between = math.sin(second[4] - first[4])
+    swap = sine_between * sine_between
+    width = second[2] + swap * (second[3] - second[2])
+    height = second[3] + swap * (second[2] - second[3])
+    across = _shared_length(dx * cos - dy * sin, first[2], width)
+    down = _shared_length(dx * sin + dy * cos, first[3], height)
+    return min(across * down, second[2] * second[3])
+
+
+@compiled
+def _shared_length(distance: np.float32, first: np.float32, second: np.float32) -> np.float32:
+    length = (first + second) / np.float32(2) - abs(distance)
+    return max(np.float32(0), min(length, first, second))
 
 
 def is_part(first: poses.Poses, second: poses.Poses) -> NDArray[np.bool_]:
@@ -90,8 +139,3 @@ def is_part(first: poses.Poses, second: poses.Poses) -> NDArray[np.bool_]:
     larger = np.maximum(poses.area(first), poses.area(second))
     is_inside = poses.shared_area(first, second) > PART_INSIDE * smaller
     return is_inside & (smaller < PART_AREA * larger)
-
-
-def _outline(rows: Rows, rule: Rule) -> poses.Poses:
-    """The rectangles that the rule compares."""
-    return poses.from_boxes(rows[:, row.BOX]) if rule == Rule.BOXES else rows[:, row.POSE]

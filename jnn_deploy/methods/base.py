@@ -44,6 +44,7 @@ class Job(NamedTuple):
     iou: Array | float
     expected: Array | None = None  # windows to verify in place of a search, when tracking
     splits_crowds: bool = True  # a frame that overflows the method's tables is searched in parts
+    thorough: bool = False  # the method takes no shortcuts, so that low scores are complete too
 
 
 class Runner(Protocol):

@@ -102,6 +102,20 @@ class Ops(ABC, Generic[A]):
     def cells(self, conf: Array, iou: Array | float, exclusive: bool, most: int) -> Cells[A]:
         """`most` bounds the boxes that meet in one NMS."""
 
+    def run_for_chosen(
+        self, role: str, known: Mapping[str, Array], indices: Mapping[str, A], chosen: A
+    ) -> A:
+        """A graph's one output, which has a row for each element of its inputs `indices`.
+
+        `chosen` has as many elements. Where one is negative, the row need not be computed.
+        """
+        (output,) = self.run(role, {**known, **indices}).values()
+        return output
+
+    def room_for(self, values: A, above: float, most: int) -> int:
+        """A length for a table with a row for each of the values `above` that, or else `most`."""
+        return most
+
     def note_if_full(self, rows: A) -> None:
         """For a sorted table that a graph has cut to its length, as `suppress` notes for its own.
 

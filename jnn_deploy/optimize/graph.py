@@ -172,7 +172,7 @@ class Rewrite:
     def add(self, op: str, *inputs: str, output: str = "", **settings: Attribute) -> str:
         """Add a node with one output, and return that output's name."""
         output = output or f"{self._tag}_{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [output], f"{output}_node", **settings))  # type: ignore[arg-type]
+        self.nodes.append(helper.make_node(op, inputs, [output], f"{output}_{op}", **settings))  # type: ignore[arg-type]
         return output
 
     def keep(self, node: NodeProto, inputs: Iterable[str], outputs: Iterable[str]) -> None:

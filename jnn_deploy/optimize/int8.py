@@ -1,7 +1,6 @@
 """An INT8 variant as Q/DQ pairs: symmetric, as TensorRT needs, and only where it is safe."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -18,8 +17,7 @@ LEAST_SNR = 22.0  # dB: a layer whose input survives rounding worse than this st
 _LEAST_CHANNEL_PAIRS = 2048  # narrower layers gain no speed, and have no redundancy to spare
 _LEAST_SIDE = 32  # of a matrix whose weights alone are rounded
 _SAMPLED_VALUES = 8192  # of a tensor, from each calibration sample
-_MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
-_RANGES = "jnn.output_ranges"  # a metadata key: the range of each rounded layer's output
+RANGES = "jnn.output_ranges"  # a metadata key: the range of each rounded layer's output
 
 
 @dataclass
@@ -66,7 +64,7 @@ def to_int8(
 
     def round_trip(name: str, scale: float) -> str:
         if (name, scale) not in rounded:
-            rounded[name, scale] = _round_trip(new, name, scale, np.int8(0))
+            rounded[name, scale] = add_round_trip(new, name, scale, np.int8(0))
         return rounded[name, scale]
 
     for node in model.graph.node:
@@ -80,7 +78,7 @@ def to_int8(
         new.keep(node, inputs, node.output)
     variant = new.finish()
     ranges = {name: (records[name].low, records[name].high) for name in sorted(chosen)}
-    helper.set_model_props(variant, {_RANGES: json.dumps(ranges)})
+    helper.set_model_props(variant, {RANGES: json.dumps(ranges)})
     return variant, [node.name for node in layers if node.output[0] not in chosen]
 
 
@@ -95,122 +93,6 @@ def _calibrate(
         for name in watched:
             records[name].add(seen[name], rng)
     return records
-
-
-def with_rounded_outputs(model: ModelProto, saturates: bool = False) -> ModelProto:
-    """For ONNX Runtime, which computes a layer in integers only if its output is rounded too.
-
-    The variant itself has no such pairs, because they stop TensorRT from fusing activations.
-    Where the CPU `saturates`, weights of 8 bits become unsigned, which it adds exactly.
-    """
-    return _OutputRounding(model, saturates).rewritten()
-
-
-class _OutputRounding(Rewrite):
-    """See `with_rounded_outputs`."""
-
-    def __init__(self, model: ModelProto, saturates: bool) -> None:
-        super().__init__(model, "rounded")
-        self._saturates = saturates
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self._ranges: dict[str, list[float]] = json.loads(metadata.get(_RANGES, "{}"))
-        self._makers = {name: node for node in model.graph.node for name in node.output}
-        self._readers: dict[str, list[str]] = defaultdict(list)  # the operators that read a tensor
-        for node in model.graph.node:
-            for name in node.input:
-                self._readers[name].append(node.op_type)
-        self._steps: dict[str, np.float32 | NDArray[np.float32]] = {}  # of each rounded activation
-        self._stand_ins: dict[str, str] = {}  # for tensors that are no longer made
-
-    def rewritten(self) -> ModelProto:
-        for node in self.model.graph.node:
-            self._visit(node, [self._stand_ins.get(name, name) for name in node.input])
-        for output in self.model.graph.output:
-            if output.name in self._stand_ins:
-                self.add("Identity", self._stand_ins[output.name], output=output.name)
-        model = self.finish()
-        model.opset_import.append(helper.make_opsetid(_MICROSOFT, 1))
-        return model
-
-    def _visit(self, node: NodeProto, inputs: list[str]) -> None:
-        op = node.op_type
-        output = node.output[0]
-        if op == "MatMul" and self._is_dequantised(node.input[1]):
-            self._dynamic_product(node, inputs[0])
-        elif op == "QuantizeLinear" and inputs[0] not in self._steps:
-            self._unsigned_input(node, inputs[0])
-        elif op in ("QuantizeLinear", "DequantizeLinear") and inputs[0] in self._steps:
-            self._stand_ins[output] = inputs[0]  # it is rounded already
-        elif op == "Relu" and self._is_clipped_at_zero(node.input[0]):
-            self._stand_ins[output] = inputs[0]
-        elif output in self._ranges:
-            self._integer_layer(node, inputs)
-        elif op == "MaxPool" and inputs[0] in self._steps:
-            self._integer_pool(node, inputs)
-        else:
-            self.keep(node, inputs, node.output)
-
-    def _is_dequantised(self, name: str) -> bool:
-        return name in self._makers and self._makers[name].op_type == "DequantizeLinear"
-
-    def _is_clipped_at_zero(self, name: str) -> bool:
-        """A rounded output that only a ReLU reads gets a range from zero, which replaces that."""
-        return name in self._ranges and self._readers[name] == ["Relu"]
-
-    def _dynamic_product(self, node: NodeProto, data: str) -> None:
-        levels, step, zero = self._makers[node.input[1]].input
-        if self._saturates:
-            levels = self._unsigned(levels)
-            zero = self._unsigned(zero)
-        self.add(
-            "DynamicQuantizeMatMul",
-            data,
-            levels,
-            step,
-            zero,
-            output=node.output[0],
-            domain=_MICROSOFT,
-        )
-
-    def _unsigned(self, weights: str) -> str:
-        return self.constant(self.array(weights).astype(np.int16) + 128, np.uint8)
-
-    def _unsigned_input(self, node: NodeProto, data: str) -> None:
-        """ONNX Runtime converts signed bytes itself only where they have one reader."""
-        step = self.array(node.input[1])
-        rounded = _round_trip(self, data, step, np.uint8(128))
-        self._stand_ins[node.output[0]] = rounded
-        self._steps[rounded] = step
-
-    def _integer_layer(self, node: NodeProto, inputs: list[str]) -> None:
-        """With its bias in 32-bit integers, and its output rounded."""
-        output = node.output[0]
-        weight_steps = self.array(self._makers[node.input[1]].input[1])
-        bias_steps = self._steps[inputs[0]] * weight_steps
-        bias_levels = np.rint(self.array(node.input[2]) / bias_steps.astype(np.float64))
-        bias = self.add(
-            "DequantizeLinear",
-            self.constant(bias_levels.clip(-(2**30), 2**30), np.int32),
-            self.constant(bias_steps, np.float32),
-            axis=0,
-        )
-        self.keep(node, [*inputs[:2], bias], [f"{output}_exact"])
-
-        low, high = self._ranges[output]
-        if self._is_clipped_at_zero(output):
-            low = 0
-        step = np.float32(max(high - low, 1e-12) / 255)
-        self._steps[output] = step
-        _round_trip(self, f"{output}_exact", step, np.uint8(round(-low / step)), output)
-
-    def _integer_pool(self, node: NodeProto, inputs: list[str]) -> None:
-        """Its output is rounded as its input was, so that it pools bytes."""
-        output = node.output[0]
-        self.keep(node, inputs, [f"{output}_pooled"])
-        dequantise = next(each for each in reversed(self.nodes) if each.output[0] == inputs[0])
-        zero = self.array(dequantise.input[2])
-        self._steps[output] = self._steps[inputs[0]]
-        _round_trip(self, f"{output}_pooled", self._steps[output], zero, output)
 
 
 def with_rounded_rows(model: ModelProto) -> ModelProto:
@@ -233,7 +115,7 @@ def with_rounded_rows(model: ModelProto) -> ModelProto:
             lowest = new.add("ReduceMin", rows, last_axis)
             reach = new.add("Max", highest, new.add("Neg", lowest), new.constant(1e-6, np.float32))
             scaled = new.add("Mul", rows, new.add("Div", new.constant(1, np.float32), reach))
-            rounded[rows] = _round_trip(new, scaled, 1 / 127, np.int8(0)), reach
+            rounded[rows] = add_round_trip(new, scaled, 1 / 127, np.int8(0)), reach
         levels, step = rounded[rows]
         new.add("Mul", new.add("MatMul", levels, node.input[1]), step, output=node.output[0])
     return new.finish()
@@ -276,7 +158,7 @@ def _is_wide(node: NodeProto, new: Rewrite, stems: bool) -> bool:
     return bool(np.prod(shape if stems else shape[:2]) >= _LEAST_CHANNEL_PAIRS)
 
 
-def _round_trip(
+def add_round_trip(
     new: Rewrite,
     name: str,
     scale: ArrayLike,

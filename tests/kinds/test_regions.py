@@ -32,7 +32,7 @@ class Staged(OnnxRuntime):
         self.last_box = None  # in place of that region's cell
         self.frames = []
 
-    def run(self, role, feeds):
+    def run(self, role, feeds, one_core=False):
         if role == "text":
             return [np.eye(1, 32, dtype=np.float32)]
         if role != "frame":

@@ -49,7 +49,7 @@ class Spots(CpuBackend):
         self.seconds = seconds
         self.precision = precision
 
-    def run(self, role, feeds):
+    def run(self, role, feeds, one_core=False):
         if role == "query":
             colours = feeds["query"][:, 0, 0].astype(np.float32)
             return [colours, np.ones((len(colours), 1, 2), np.float32)]

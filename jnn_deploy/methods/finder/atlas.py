@@ -154,7 +154,7 @@ def _spans(length: int, max_length: int) -> list[_Span]:
 
 
 def _packed(width: int, height: int, zooms: list[float]) -> Pass:
-    """The largest level, with the others in a column beside it."""
+    """The largest level, the next beside it, and the rest in a row under that."""
     panels: list[Panel] = []
     x = y = 0
     for zoom in zooms:
@@ -164,10 +164,10 @@ def _packed(width: int, height: int, zooms: list[float]) -> Pass:
         bottom = y + _aligned(level_height)
         box = x, y, x + level_width, y + level_height
         panels.append(_panel(zoom, start=(0, 0), box=box, owned=(x, y, right, bottom)))
-        if len(panels) == 1:
-            x = right + _GUTTER
-        else:
+        if len(panels) == 2:
             y = bottom + _GUTTER
+        else:
+            x = right + _GUTTER
     size = max(panel.owned[2] for panel in panels), max(panel.owned[3] for panel in panels)
     return Pass(Atlas(size, tuple(panels)), (_COARSE,))
 

@@ -75,7 +75,7 @@ def _telling_shifts(bound: bank.Bank) -> NDArray[np.bool_]:
 
 def _detect(background: Pixels, engine: Runner, bound: bank.Bank) -> row.Rows:
     conf = row.sigmoid(np.array([_MIN_LOGIT], np.float32))
-    job = Job(Search(color="rgb", min_size=24), conf=conf, iou=0.3)
+    job = Job(Search(color="rgb", min_size=24), conf=conf, iou=0.3, thorough=True)
     (rows,) = engine.search([background], bound, job)
     return rows
 

@@ -3,7 +3,7 @@
 from jnn_deploy.bundle.hints import Hints, Quantisation
 from jnn_deploy.bundle.manifest import MAX_EXAMPLES
 from jnn_deploy.geometry.suppression import MOST_KEPT
-from jnn_deploy.methods.finder.spec import MOST_RIVALS, FinderSpec
+from jnn_deploy.methods.finder.spec import MOST_RIVALS, PEAKS, FinderSpec
 from jnn_deploy.methods.ops import MAX_CROPS
 
 # TensorRT tunes its plans for a 1080p frame with this many queries and candidates.
@@ -37,6 +37,7 @@ def finder_hints(spec: FinderSpec, roles: tuple[str, ...]) -> Hints:
             "templates": (sizes, sizes * _USUAL_QUERIES, spec.templates_a_run),
             "candidates": (1, MOST_KEPT, MOST_KEPT),
             "crops": (1, _USUAL_CROPS, MAX_CROPS),
+            "ranks": (1, PEAKS, PEAKS),
             "slots": (1, MOST_RIVALS, MOST_RIVALS),
             "pairs": (1, usual_pairs, MAX_CROPS * MOST_RIVALS),
             "answer": (6, 9, 9),

@@ -136,7 +136,7 @@ class FinderMethod(Method[Bank]):
     def exercise(self, engine: Runner, frame: Image.Image, bound: Bank) -> None:
         if max(frame.size) > _CALIBRATION_SIDE:
             frame = ImageOps.contain(frame, (_CALIBRATION_SIDE, _CALIBRATION_SIDE))
-        job = Job(Search(color="rgb"), conf=np.ones(1, np.float32), iou=0.5)
+        job = Job(Search(color="rgb"), conf=np.ones(1, np.float32), iou=0.5, thorough=True)
         engine.search([np.asarray(frame)], bound, job)
         # A plain frame has no candidates, so the verifier is run on fixed crops as well.
         self.forward(engine, prepare(frame, self.manifest.frame_input)[None], bound)

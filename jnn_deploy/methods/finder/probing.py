@@ -10,7 +10,7 @@ from jnn_deploy.geometry.rows import Floats, Rows
 from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.methods.base import Runner
 from jnn_deploy.methods.finder.bank import Bank
-from jnn_deploy.methods.finder.spec import MOST_RIVALS, FinderSpec, Limit, Trait
+from jnn_deploy.methods.finder.spec import MOST_RIVALS, PEAKS, FinderSpec, Limit, Shortcut, Trait
 
 _CROPS = 8  # that `forward` cuts along the frame's diagonal
 _ANSWERS = 6  # the columns of the verifier's answer that every format gives
@@ -30,6 +30,7 @@ _LIMITS = {
     Limit.EXCLUSIVE: 1,
     Limit.OWN_RIVALS: 0,
 }
+_SHORTCUTS = {Shortcut.LEAST_LEAD: -0.5, Shortcut.LEAST_PROMISE: 0.5, Shortcut.FURTHER_PROMISE: -1}
 
 
 def forward(engine: Runner, spec: FinderSpec, frame: Pixels, bank: Bank) -> Floats:
@@ -58,6 +59,7 @@ def arithmetic_inputs() -> dict[str, dict[str, NDArray[np.generic]]]:
     traits = _traits(rng)
     rows = _rows(rng, traits)
     known = {"rows": rows, "traits": traits, "limits": limits}
+    shortcuts = np.array([_SHORTCUTS[shortcut] for shortcut in Shortcut], np.float32)
     return {
         "peaks": {
             "logits": _distinct(rng, -30, 2, (12, 14, 18)),
@@ -65,15 +67,19 @@ def arithmetic_inputs() -> dict[str, dict[str, NDArray[np.generic]]]:
             "ground": np.concatenate([_uniform(rng, 8, 200, (3, 14, 18)), _zeros(1, 14, 18)]),
             "frame": np.ones(1, np.float32),
             "limits": limits,
+            "ranks": np.arange(PEAKS, dtype=np.int32),
         },
         "shortlist": dict(known),
         "pairs": {
             **known,
             "likeness": _distinct(rng, 0, 1, (_ROWS, _EXAMPLES)),
+            "shortcuts": shortcuts,
+            "example_colouring": np.eye(_EXAMPLES, 2, dtype=np.float32),
             "slots": np.arange(MOST_RIVALS, dtype=np.int32),
         },
         "correct": {
             **known,
+            "shortcuts": shortcuts,
             "answers": np.hstack(
                 [
                     _distinct(rng, -12, 4, (_ROWS * MOST_RIVALS, 1)),

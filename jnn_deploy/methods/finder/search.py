@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import structs
 
 from jnn_deploy.geometry import rows as row
+from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.geometry.suppression import Rule
 from jnn_deploy.imaging.views import region_of
 from jnn_deploy.methods.base import Job
 from jnn_deploy.methods.finder import atlas
 from jnn_deploy.methods.finder.bank import Bank
-from jnn_deploy.methods.finder.spec import FinderSpec, Limit, Trait
+from jnn_deploy.methods.finder.spec import NO_LIMIT, PEAKS, FinderSpec, Limit, Shortcut, Trait
 from jnn_deploy.methods.ops import A, Array, Ops
 
 _NO_RIVALS = row.dead_rows(1)
@@ -41,7 +42,11 @@ class Cascade(Generic[A]):
             sure = spec.sure - _REFINING_SLACK
             spec = structs.replace(spec, sure=sure, least_places=_REFINING_PLACES)
         from_spec = [getattr(spec, each.name.lower()) for each in Limit if each < Limit.EXCLUSIVE]
+        shortcuts = np.array([getattr(spec, each.name.lower()) for each in Shortcut], np.float32)
+        if job.thorough or job.search.refine:
+            shortcuts[:] = NO_LIMIT
         self._shared_inputs = bank.tensors | {
+            "shortcuts": shortcuts,
             "limits": np.array([*from_spec, bool(job.search.exclusive), own_rivals], np.float32),
             "regions": np.array(self._regions, np.float32),
             "conf": job.conf,
@@ -93,7 +98,6 @@ class Cascade(Generic[A]):
         ignored = tuple(
             (x1 - left, y1 - top, x2 - left, y2 - top) for x1, y1, x2, y2 in search.ignore
         )
-        frame_number = np.array([frame], np.float32)
         min_size = atlas.min_object_size(spec, self._ops.sizes[frame], search, self._bank.smallest)
         passes = atlas.plan_passes(spec, right - left, bottom - top, min_size, search.max_size)
         for layout, heads in passes:
@@ -101,12 +105,22 @@ class Cascade(Generic[A]):
             for head in heads:
                 geometry = atlas.cell_geometry(spec, layout, spec.strides[head], ignored)
                 for kernels, table in self._bank.templates[head]:
-                    logits = self._run("joint", cells=cells[f"cells{head}"], templates=kernels)
-                    peaks = self._run(
-                        "peaks", **logits, table=table, ground=geometry, frame=frame_number
-                    )
-                    self._ops.note_if_full(peaks["peaks"])
-                    yield [peaks["peaks"]]
+                    maps = self._run("joint", cells=cells[f"cells{head}"], templates=kernels)
+                    yield [self._peaks(maps["logits"], table, geometry, frame)]
+
+    def _peaks(self, logits: A, table: Array, geometry: Floats, frame: int) -> A:
+        *_, priors = geometry
+        room = self._ops.room_for(logits, above=self._spec.floor - priors.max(), most=PEAKS)
+        (peaks,) = self._run(
+            "peaks",
+            logits=logits,
+            table=table,
+            ground=geometry,
+            frame=np.array([frame], np.float32),
+            ranks=np.arange(room, dtype=np.int32),
+        ).values()
+        self._ops.note_if_full(peaks)
+        return peaks
 
     def _verify(self, windows: A, rivals: int, embedder: str) -> dict[str, A]:
         """Compare each window with up to `rivals` examples, and correct it by the answers."""
@@ -117,8 +131,9 @@ class Cascade(Generic[A]):
             crops = self._ops.warp(self._regions, batch, spec.crop, spec.crop / spec.window)
             embedded = self._run(embedder, crops=crops)
             pairs = self._run("pairs", rows=batch, likeness=embedded["likeness"], slots=slots)
-            answers = self._run("compare", **embedded, **pairs)["answers"]
-            return [answers, pairs["chosen"]]
+            chosen = pairs.pop("chosen")
+            known = {**self._shared_inputs, **embedded}
+            return [self._ops.run_for_chosen("compare", known, pairs, chosen), chosen]
 
         answers, chosen = self._ops.in_batches(compare, windows)
         return self._run("correct", rows=windows, answers=answers, chosen=chosen)

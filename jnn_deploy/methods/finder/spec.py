@@ -9,6 +9,7 @@ from jnn_deploy.bundle.manifest import Count
 
 PEAKS = 2048  # the most from one run of the joint
 MOST_RIVALS = 4  # examples that one crop is compared with
+NO_LIMIT = -1e3  # nothing falls under it
 # Objects that may be rotated by more degrees than this are often loose parts, lying on any side.
 FACE_ON_ROTATION = 60
 
@@ -35,6 +36,10 @@ class FinderSpec(Struct, frozen=True, kw_only=True):
     rivals: Count = MOST_RIVALS  # and in fine verification
     further_looks: Annotated[int, Meta(ge=0, le=2)] = 0  # at a window that has not settled
     second_look: float = -4.0  # the coarse logit from which a candidate is verified finely
+    # These three spare the verifier what is unlikely to change the answer. See `Shortcut`.
+    least_lead: float = NO_LIMIT
+    least_promise: float = NO_LIMIT
+    further_promise: float = NO_LIMIT
     same_place: float = 0.5  # candidates that overlap this much, at about one angle, are one
     same_thing: float = 0.6  # the same, once the verifier has corrected them
     gain: float = 1.0  # these three calibrate its logits
@@ -86,3 +91,11 @@ class Limit(IntEnum):
     # These two depend on the call.
     EXCLUSIVE = 8
     OWN_RIVALS = 9  # a crop is compared only with its own query's examples
+
+
+class Shortcut(IntEnum):
+    """The elements of a vector of the fields of `FinderSpec` with the same names."""
+
+    LEAST_LEAD = 0  # of a rival's likeness to a crop over the best one, for the two to be compared
+    LEAST_PROMISE = 1  # of a coarsely verified candidate, for it to be verified finely
+    FURTHER_PROMISE = 2  # of an unsettled window, for it to be verified once more

@@ -14,7 +14,14 @@ from torch import Tensor
 
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.suppression import MOST_KEPT, PART_AREA, PART_INSIDE
-from jnn_deploy.methods.finder.spec import FACE_ON_ROTATION, MOST_RIVALS, PEAKS, Limit, Trait
+from jnn_deploy.methods.finder.spec import (
+    FACE_ON_ROTATION,
+    MOST_RIVALS,
+    PEAKS,
+    Limit,
+    Shortcut,
+    Trait,
+)
 from jnn_deploy.models import poses
 from jnn_deploy.models.finder.proposal import peak_weights
 from jnn_deploy.models.tables import column, lookup, table_of
@@ -28,6 +35,9 @@ RIVAL_OVERLAP = 0.4  # the IoU from which two detections are of one object
 MOST_CONTESTED = 1.5  # the most that other queries take from the logit of an object's best one
 UNSETTLED_LOGITS = (-2.5, 3.0)  # between these, a better window may change the answer
 UNSETTLED_STEP = 0.06  # a correction from which the verifier has not seen the right window yet
+LEAD_BY_LOGIT = 0.02  # a surer window is compared with rivals that are so much less alike
+PROMISE_OF_EARLIER = 0.28  # the weight of a window's logit from the stage before
+PROMISE_OF_SIZE = 0.88  # and of each octave of a window's size
 LONG_ASPECTS = (2.5, 8.0)  # between these, the verifier loses its sense of an object's thickness
 SHAPE_NOISE = 0.35  # its error then, in the logarithm of the aspect ratio
 TILT_NOISE = 0.04  # and in the angle and the skew
@@ -37,12 +47,13 @@ _STEEP = 1e7  # times a cell's gap to its best neighbour, which drops a non-peak
 
 
 def peaks(
-    logits: Tensor, table: Tensor, ground: Tensor, frame: Tensor, limits: Tensor
+    logits: Tensor, table: Tensor, ground: Tensor, frame: Tensor, limits: Tensor, ranks: Tensor
 ) -> list[Tensor]:
     """Candidates: the best cells of `logits` [T, H, W] that are peaks in position and in size.
 
     `table` [T, 4] has each template's width and height in cells, its angle and its example.
     `ground` [4, H, W] has each cell's x, y and side in the frame, and an offset to its logit.
+    `ranks` counts from 0 to the number of rows that are wanted.
     """
     _, height, width = logits.shape
     cells = height * width
@@ -50,9 +61,11 @@ def peaks(
     nearby = F.max_pool2d(best[None], 3, stride=1, padding=1)[0]
     only_peaks = best - _STEEP * (nearby - best)
     score, at = F.pad(only_peaks.flatten(), [0, PEAKS], value=2 * row.DEAD).topk(PEAKS)
+    score = score.index_select(0, ranks)
+    at = at.index_select(0, ranks)
     alive = score > limits[Limit.FLOOR]
     at = (at * alive)[:, None]  # a dead row points at the first cell, so that it stays in range
-    group = at // cells  # of the templates of one example and angle
+    group = _quotient(at, cells)  # of the templates of one example and angle
     cell = at - group * cells
     templates = SIZES * group + torch.arange(SIZES, device=at.device)
     template = SIZES * group + lookup(logits, templates * cells + cell).argmax(1, keepdim=True)
@@ -74,12 +87,17 @@ def _peak_offset(logits: Tensor, template: Tensor, cell: Tensor, cells: int) -> 
     """[N, 2], in cells: from each peak's cell to the weighted mean of the 3x3 around it."""
     _, height, width = logits.shape
     around = torch.arange(-1, 2, device=cell.device)
-    y = cell // width
+    y = _quotient(cell, width)
     ys = (y + around).clamp(0, height - 1)
     xs = (cell - y * width + around).clamp(0, width - 1)
     neighbours = ((template * cells + ys * width)[:, :, None] + xs[:, None]).flatten(1)
     offsets = torch.stack([around.repeat(3), around.repeat_interleave(3)], 1)
     return peak_weights(lookup(logits, neighbours)) @ offsets.to(logits.dtype)
+
+
+def _quotient(indices: Tensor, divisor: int) -> Tensor:
+    """`//` would be exported as six operators, for the sake of negative numbers."""
+    return torch.div(indices, divisor, rounding_mode="trunc")
 
 
 def shortlist(rows: Tensor, traits: Tensor, limits: Tensor) -> list[Tensor]:
@@ -104,12 +122,21 @@ def shortlist(rows: Tensor, traits: Tensor, limits: Tensor) -> list[Tensor]:
 
 
 def pairs(
-    rows: Tensor, likeness: Tensor, slots: Tensor, traits: Tensor, limits: Tensor
+    rows: Tensor,
+    likeness: Tensor,
+    slots: Tensor,
+    traits: Tensor,
+    limits: Tensor,
+    shortcuts: Tensor,
+    example_colouring: Tensor,
 ) -> list[Tensor]:
     """The pairs to verify: each crop with the example that proposed it, and with rival examples.
 
-    The rivals are those most like the crop whose shape and rotation fit its window. The outputs
-    are each pair's crop and example, and the examples as [crops, slots], with -1 for an empty slot.
+    The rivals are those most like the crop whose shape and rotation fit its window, unless they are
+    far less like it than the best. A negative example is never left out for that.
+
+    The outputs are each pair's crop and example, and the examples as [crops, slots], with -1
+    for an empty slot.
     """
     _, _, width, height, angle = rows[:, row.POSE].split(1, 1)
     proposer = column(rows, row.EXAMPLE)
@@ -122,6 +149,11 @@ def pairs(
     allowed = same_query | (limits[Limit.OWN_RIVALS] < 0.5)
     fits = (shape_error.abs() < SHAPE_SLACK) & (angle_excess < ANGLE_SLACK) & allowed
     rank = torch.where(fits, likeness, row.DEAD)
+    least_lead = shortcuts[Shortcut.LEAST_LEAD] - LEAD_BY_LOGIT * column(rows, row.LOGIT)
+    is_close = rank - rank.amax(1, keepdim=True) > least_lead
+    # Likeness includes colour, so it says little of an example that may have any.
+    is_exempt = traits[:, Trait.UNLIKE] + example_colouring[:, 0] > 0.5
+    rank = torch.where(is_close | is_exempt, rank, row.DEAD)
     rank = torch.where(proposer == traits[:, Trait.INDEX], -row.DEAD, rank)  # it comes first
     rank, examples = F.pad(rank, [0, MOST_RIVALS], value=row.DEAD).topk(MOST_RIVALS)
     chosen = torch.where(rank > row.ALIVE, examples.to(rows.dtype), -1.0).index_select(1, slots)
@@ -129,7 +161,7 @@ def pairs(
 
 
 def correct(
-    rows: Tensor, answers: Tensor, chosen: Tensor, traits: Tensor, limits: Tensor
+    rows: Tensor, answers: Tensor, chosen: Tensor, traits: Tensor, limits: Tensor, shortcuts: Tensor
 ) -> list[Tensor]:
     """Apply the verifier's answers. Gives each crop's best window, and each pair's detection.
 
@@ -167,9 +199,25 @@ def correct(
         # The score offset. `judge` subtracts it, once rivals have been weighed.
         spare=column(example_traits, Trait.SCORE_OFFSET),
     )
-    unsettled = _is_unsettled(rows, best, example_traits.index_select(0, best_pair))
+    best_traits = example_traits.index_select(0, best_pair)
+    promise = _promise(rows, best, best_traits)
+    is_worth_more = promise > shortcuts[Shortcut.FURTHER_PROMISE]
+    unsettled = _is_unsettled(rows, best, best_traits) & is_worth_more
     settled = (1 - unsettled.to(rows.dtype)).index_select(0, _crop_of_each_pair(chosen)) > 0.5
-    return [best, detections, _only(best, unsettled), _only(detections, settled)]
+    is_promising = promise > shortcuts[Shortcut.LEAST_PROMISE]
+    return [
+        _only(best, is_promising),
+        detections,
+        _only(best, unsettled),
+        _only(detections, settled),
+    ]
+
+
+def _promise(before: Tensor, after: Tensor, traits: Tensor) -> Tensor:
+    """A logit that foretells which windows will end as detections, if they are verified again."""
+    verified = column(after, row.LOGIT) - column(traits, Trait.SCORE_OFFSET)
+    earlier = PROMISE_OF_EARLIER * column(before, row.LOGIT)
+    return verified + earlier + PROMISE_OF_SIZE * _octaves(after[:, row.POSE])
 
 
 def _steadied(window: Tensor, skew: Tensor, traits: Tensor) -> tuple[Tensor, Tensor]:
@@ -275,10 +323,15 @@ def _rivals(
 
 def _calibrated(logit: Tensor, pose: Tensor, limits: Tensor) -> Tensor:
     """Scaled and shifted, raised for a larger object, and squashed to within the ceiling."""
-    size = pose[:, 2:4].amax(1, keepdim=True)
-    octaves = (size / USUAL_SIZE).log().clamp(-0.7, 1.4) / math.log(2)
-    logit = logit * limits[Limit.GAIN] + limits[Limit.OFFSET] + limits[Limit.SIZE_GAIN] * octaves
+    for_size = limits[Limit.SIZE_GAIN] * _octaves(pose)
+    logit = logit * limits[Limit.GAIN] + limits[Limit.OFFSET] + for_size
     return row.CEILING * (logit / row.CEILING).tanh()
+
+
+def _octaves(pose: Tensor) -> Tensor:
+    """By which it is larger than `USUAL_SIZE`: from -1 to 2."""
+    size = pose[:, 2:4].amax(1, keepdim=True)
+    return (size / USUAL_SIZE).log().clamp(-0.7, 1.4) / math.log(2)
 
 
 def _running_sum(table: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from jnn_deploy.bundle.manifest import Tensor
 from jnn_deploy.geometry.rows import WIDTH
-from jnn_deploy.methods.finder.spec import PEAKS, Limit, Trait
+from jnn_deploy.methods.finder.spec import Limit, Shortcut, Trait
 from jnn_deploy.models.base import Signature
 from jnn_deploy.models.finder import agreement, proposal
 from jnn_deploy.models.finder.verifier import CONTEXT, CROP, HUES
@@ -70,6 +70,9 @@ def arithmetic() -> dict[str, Signature]:
 
     traits = floats("traits", "example trait", "examples", len(Trait))
     limits = floats("limits", "limit", len(Limit))
+    shortcuts = floats("shortcuts", "shortcut", len(Shortcut))
+    colouring = floats("example_colouring", "example setting", "examples", 2)
+    ranks = floats("ranks", "rank", "ranks", dtype="int32")
     template_facts = floats("table", "template fact", "templates", 4)
     ground = floats("ground", "fact row column", 4, "rows", "columns")
     frame = floats("frame", "number", 1)
@@ -80,14 +83,20 @@ def arithmetic() -> dict[str, Signature]:
     regions = floats("regions", "frame side", "frames", 4)
     windows = table("rows", "crops")
     return {
-        "peaks": ([_LOGITS, template_facts, ground, frame, limits], [table("peaks", PEAKS)]),
+        "peaks": (
+            [_LOGITS, template_facts, ground, frame, limits, ranks],
+            [table("peaks", "ranks")],
+        ),
         "shortlist": (
             [table("rows", "candidates"), traits, limits],
             [table("listed", "candidates")],
         ),
-        "pairs": ([windows, _LIKENESS, slots, traits, limits], [*_PAIRS, chosen]),
+        "pairs": (
+            [windows, _LIKENESS, slots, traits, limits, shortcuts, colouring],
+            [*_PAIRS, chosen],
+        ),
         "correct": (
-            [windows, answers, chosen, traits, limits],
+            [windows, answers, chosen, traits, limits, shortcuts],
             [
                 table("best", "crops"),
                 table("things", "pairs"),

@@ -40,7 +40,7 @@ class Finder(Model[FinderSettings], Stages):
     one_pass = False
     tracing_sizes = MappingProxyType(
         {"templates": 6, "crops": 7, "slots": 4, "pairs": 28, "rows": 22, "columns": 26}
-        | {"examples": 5, "candidates": 11, "answer": 9, "things": 13, "rivals": 10}
+        | {"examples": 5, "candidates": 11, "answer": 9, "things": 13, "rivals": 10, "ranks": 17}
     )
 
     def __init__(self, settings: FinderSettings) -> None:
@@ -86,7 +86,14 @@ class Finder(Model[FinderSettings], Stages):
             scenery_logit=-3.3,
         )
         if self.screener:
-            spec = replace(spec, first_look="screen", first_rivals=3)
+            spec = replace(
+                spec,
+                first_look="screen",
+                first_rivals=3,
+                least_lead=-0.1,
+                least_promise=-2.9,
+                further_promise=-2.0,
+            )
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))
 
     def signatures(self, stages: Stages) -> dict[str, Signature]:

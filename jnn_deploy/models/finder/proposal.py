@@ -31,7 +31,7 @@ def fold_batch_norms(model: nn.Module) -> None:
 
 def unit(x: Tensor, axis: int = 1) -> Tensor:
     """Scaled to unit length. The sum is in FP32, since it would overflow FP16."""
-    return x * torch.rsqrt((x.float() * x.float()).sum(axis, keepdim=True) + 1e-3).to(x.dtype)
+    return x * torch.rsqrt(x.float().square().sum(axis, keepdim=True) + 1e-3).to(x.dtype)
 
 
 class HalvingBlock(nn.Module):

@@ -90,7 +90,7 @@ class Verifier(nn.Module):
         fine, deep = network((pixels - level) / contrast)
         small = F.avg_pool2d(pixels, 4) / (level + contrast + 0.03)
         opposed = F.conv2d(small, self.opponents[..., None, None].to(small.dtype))
-        hues = (F.avg_pool2d(self.hues(opposed * 4).softmax(1), 2) + 1e-4).sqrt()
+        hues = (F.avg_pool2d(_shares(self.hues(opposed * 4)), 2) + 1e-4).sqrt()
         colour = torch.cat([hues, F.avg_pool2d(opposed, 2)], 1)
         fine, deep, colour = (x.flatten(2).mT for x in (unit(fine), unit(deep), colour))
         tone = torch.cat([level + 0.03, contrast], 1).flatten(1).log()
@@ -177,16 +177,21 @@ class Verifier(nn.Module):
         return torch.cat([logit, step, skew], 1)
 
 
+def _shares(logits: Tensor) -> Tensor:
+    """`softmax(1)`, written out: ONNX Runtime's own is slow on any axis but the last."""
+    odds = (logits - logits.amax(1, keepdim=True)).exp()
+    return odds / odds.sum(1, keepdim=True)
+
+
 def _neighbours(side: int, reach: int) -> Tensor:
-    """For each cell, where its neighbours lie in a flat [cells, cells] table. Edges repeat."""
+    """[cells, neighbours]: the number of each cell's neighbours. Edges repeat."""
     at = (torch.arange(side)[:, None] + torch.arange(-reach, reach + 1)).clamp(0, side - 1)
-    others = (at[:, None, :, None] * side + at[None, :, None, :]).reshape(side * side, -1)
-    return others + torch.arange(side * side)[:, None] * (side * side)
+    return (at[:, None, :, None] * side + at[None, :, None, :]).reshape(side * side, -1)
 
 
 def _pick(table: Tensor, where: Tensor) -> Tensor:
     """From each pair's [cells, cells] table, the entries at these `_neighbours`."""
-    return table.flatten(1).index_select(1, where.flatten()).unflatten(1, where.shape)
+    return table.gather(2, where.expand(table.shape[0], -1, -1))
 
 
 def _doubled(cells: Tensor) -> Tensor:
