@@ -33,6 +33,7 @@ _GALLERY_SIZE = 20  # that a recognizer is timed with
 _MIN_RUNS = 4
 _MAX_RUNS = 20
 _ENOUGH_SECONDS = 0.6  # of runs after the first
+_TIE = 1.05  # times the best: the first such entrant wins, so that noise seldom decides
 _HOPELESS = 1.25  # times the best so far: such an entrant gets no more runs
 
 
@@ -95,7 +96,7 @@ def _winner(entrants: list[Entrant], start: Callable[[Entrant], Engine]) -> Entr
         came_close = seconds.min() + _NEGLIGIBLE < seconds[n] < 2 * seconds.min()
         if came_close and (n < leader or entrants[n].precision == entrants[leader].precision):
             attempt(n)
-    return entrants[int(seconds.argmin())]
+    return entrants[int(np.argmax(seconds <= _TIE * seconds.min()))]
 
 
 def _entrants(
@@ -150,7 +151,7 @@ def _seconds(engine: Engine, to_beat: float) -> float:
     encoded = engine.encode(Image.fromarray(noise))
     frames = prepare(noise, manifest.frame_input)[None]
     if not engine.method.resizes:  # its time grows with the frame, so a small one would mislead
-        frames = np.tile(frames, (1, 3, 3, 1))
+        frames = np.tile(frames, (1, 4, 4, 1))
     bound = engine.bind([[encoded] * _usual_queries(manifest)])
     times: list[float] = []
     while len(times) < _MIN_RUNS or (sum(times[1:]) < _ENOUGH_SECONDS and len(times) < _MAX_RUNS):

@@ -5,6 +5,7 @@ convolutions are several times as fast, in INT8 above all.
 """
 
 import json
+import math
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -14,6 +15,7 @@ from jnn_deploy.optimize.graph import IR_VERSION, OPSET, Rewrite
 from jnn_deploy.optimize.int8 import RANGES, WEIGHT_LEVELS, add_round_trip
 
 _FILTERS_AT_ONCE = 16  # a CPU takes as long for fewer
+_FILTER_STEP = 8
 _LOGIT_RANGE = (-32.0, 19.0)  # for a back end that rounds the output too
 
 
@@ -45,7 +47,8 @@ def as_convolution(name: str, depth: int, templates: Floats, int8: bool) -> Mode
         pads=[before, before, after, after],
         strides=[block, block],
     )
-    logits = _from_blocks(new, maps, block, len(kernels), like=name) if block > 1 else maps
+    has_extras = len(filters) > len(kernels)
+    logits = _from_blocks(new, maps, block, len(kernels), like=name) if has_extras else maps
     new.add("Squeeze", logits, new.constant([0]), output="logits")
     model = new.finish()
     helper.set_model_props(model, {RANGES: json.dumps({maps: _LOGIT_RANGE})})
@@ -65,11 +68,10 @@ def _empty_model(name: str, depth: int) -> ModelProto:
 def _for_blocks(kernels: Floats, bias: Floats, block: int) -> tuple[Floats, Floats]:
     """Filters and their bias: each kernel once for every cell of a block, shifted to that cell.
 
-    For blocks, empty templates fill the filters up to `_FILTERS_AT_ONCE`.
+    Empty templates fill the filters up to a number that a CPU's quickest kernels take.
     """
-    if block == 1:
-        return kernels, bias
-    empty = _FILTERS_AT_ONCE // block**2 - len(kernels)
+    filters = max(_FILTERS_AT_ONCE, math.ceil(len(kernels) / _FILTER_STEP) * _FILTER_STEP)
+    empty = filters // block**2 - len(kernels)
     shifted = [
         np.pad(kernels, [(0, empty), (0, 0), (y, block - 1 - y), (x, block - 1 - x)])
         for y in range(block)
@@ -80,7 +82,7 @@ def _for_blocks(kernels: Floats, bias: Floats, block: int) -> tuple[Floats, Floa
 
 def _from_blocks(new: Rewrite, maps: str, block: int, templates: int, like: str) -> str:
     """Spread each block over its cells. Then cut off the empty templates and any odd edge."""
-    spread = new.add("DepthToSpace", maps, blocksize=block)
+    spread = new.add("DepthToSpace", maps, blocksize=block) if block > 1 else maps
     size = new.add("Shape", like, start=2)
     ends = new.add("Concat", new.constant([1, templates]), size, axis=0)
     return new.add("Slice", spread, new.constant([0, 0, 0, 0]), ends)
