@@ -58,11 +58,13 @@ class CpuEngine(Engine):
         self, frames: Sequence[AnyFrame], bound: Bound, job: Job, stream: int | None = None
     ) -> Handle:
         bounded = isinstance(self.method, Narrowing)  # a crowd is then searched in parts
-        ops = HostOps(self, cast(Sequence[HostFrame], frames), job.search.color, bounded)
+        ops = HostOps(self, cast(Sequence[HostFrame], frames), job, bounded)
         tables = cast(list[Rows], run_job(self.method, ops, bound, job))
         found = [rows[rows[:, LOGIT] > ALIVE] for rows in tables]
         if ops.overflowed and crowds.can_split(self, job):
-            return Handle(crowds.search_again(self, frames, bound, job))
+            return Handle(crowds.search_again(self, frames, bound, job._replace(rejections=None)))
+        if job.rejections is not None:
+            job.rejections.add(ops.verified, found[0])
         return Handle(found, ops.overflowed)
 
     def resident(self, array: NDArray[np.generic]) -> Resident:

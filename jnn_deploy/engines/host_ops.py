@@ -19,6 +19,7 @@ from jnn_deploy.imaging.frames import HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.octaves import Atlas, Octaves
 from jnn_deploy.imaging.views import Rect, View
+from jnn_deploy.methods.base import Job
 from jnn_deploy.methods.ops import Array, Cells, Ops
 
 _CROPS_PER_RUN = 16  # their feature maps stay in a core's cache
@@ -45,15 +46,17 @@ class HostEngine(Protocol):
 
 class HostOps(Ops[np.ndarray]):
     def __init__(
-        self, engine: HostEngine, frames: Sequence[HostFrame], color: Color, bounded: bool
+        self, engine: HostEngine, frames: Sequence[HostFrame], job: Job, bounded: bool
     ) -> None:
         """With `bounded`, a table has only as much room as on a GPU."""
         self.sizes = tuple((frame.shape[1], frame.shape[0]) for frame in frames)
         self.overflowed = False  # a table had no room for a sure row
+        self.verified = row.no_rows()  # the candidates that `without_rejected` has let through
         self._engine = engine
         self._bounded = bounded
         self._frames = frames
-        self._color = color
+        self._color = job.search.color
+        self._rejections = job.rejections
         self._pyramids: dict[int, Octaves] = {}  # by frame
         self._lanes = 1  # threads at work, among which a step's time is shared
 
@@ -105,6 +108,15 @@ class HostOps(Ops[np.ndarray]):
         output = np.zeros((len(wanted), computed.shape[1]), np.float32)
         output[wanted] = computed
         return output
+
+    def without_rejected(self, candidates: Rows, region: Rect) -> Rows:
+        if self._rejections is None or self.is_empty(candidates):
+            return candidates
+        in_frame = candidates.copy()
+        in_frame[:, row.POSE][:, :2] += region[:2]
+        is_new = ~self._rejections.has(in_frame)
+        self.verified = in_frame[is_new]
+        return candidates[is_new] if is_new.any() else row.dead_rows(1)
 
     def room_for(self, values: Floats, above: float, most: int) -> int:
         return min(int(np.count_nonzero(values > above)) + 1, most)  # the last row is then dead

@@ -58,7 +58,7 @@ def suppressed(rows: Rows, rule: Rule, limit: float) -> Rows:
 def _survivors(
     rows: Rows, outlines: poses.Poses, edges: Floats, rule: int, limit: np.float32
 ) -> NDArray[np.bool_]:
-    """`outlines` are the rectangles that the rule compares. `edges`, [4, rows], are their boxes'."""
+    """The rule compares `outlines`. `edges` are those of their boxes, as [4, rows]."""
     alive = np.ones(len(rows), np.bool_)
     touching = np.empty(len(rows), np.bool_)
     for worse in range(len(rows)):

@@ -69,7 +69,7 @@ def _rows_of(picture: Pixels) -> Bytes:
 
 
 def _taps(start: float, step: float, count: int, length: int) -> tuple[Indices, Floats]:
-    """Along one axis, twice [count, taps]: the pixels that each new one mixes, and their weights."""
+    """Along one axis, [count, taps]: the pixels that each new one mixes, and their weights."""
     reach = max(step, 1.0)
     centres = np.clip(start + (np.arange(count)[:, None] + 0.5) * step - 0.5, 0, length - 1)
     taps = np.floor(centres - reach) + 1 + np.arange(math.ceil(2 * reach))

@@ -20,6 +20,7 @@ from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.methods.ops import A, Array, Cells, Ops
 from jnn_deploy.methods.queries import QueryLike
+from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.options.search import Search
 
 Cache = dict[str, Any]  # what a method computes once for an example: mostly tensors, by name
@@ -45,6 +46,7 @@ class Job(NamedTuple):
     expected: Array | None = None  # windows to verify in place of a search, when tracking
     splits_crowds: bool = True  # a frame that overflows the method's tables is searched in parts
     thorough: bool = False  # the method takes no shortcuts, so that low scores are complete too
+    rejections: Rejections | None = None  # for one frame of a video, on a CPU
 
 
 class Runner(Protocol):

@@ -22,6 +22,7 @@ from jnn_deploy.geometry.rows import Rows
 from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.imaging.views import Rect
 from jnn_deploy.methods.ops import A, Ops
+from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.options.search import Search
 from jnn_deploy.query import Query, names_of
 from jnn_deploy.search.bound_model import BoundModel, size_of
@@ -146,17 +147,22 @@ class BoundSearch:
         ready, warnings = self._take(frames)
         may_stay_on_gpu = not to_host and self.engine.stream is not None
         chain = self._chain if may_stay_on_gpu else self._nearest_chain
-        return Searching(self._submit(chain, ready, stream, within=None), self, warnings)
+        return Searching(self._submit(chain, ready, stream), self, warnings)
 
     def submit(
-        self, frames: Sequence[object], stream: int | None = None, within: Rect | None = None
+        self,
+        frames: Sequence[object],
+        stream: int | None = None,
+        within: Rect | None = None,
+        rejections: Rejections | None = None,
     ) -> SearchHandle:
         """As `start`, for a caller that wants the rows.
 
-        With `within`, a model that can saves time by searching only there.
+        With `within`, a model that can saves time by searching only there. `rejections` go with a
+        single frame.
         """
         ready, _ = self._take(frames)
-        return self._submit(self._nearest_chain, ready, stream, within)
+        return self._submit(self._nearest_chain, ready, stream, within, rejections)
 
     def _take(self, frames: Sequence[object]) -> tuple[list[AnyFrame], list[list[str]]]:
         """The frames as the engine takes them, and the warnings about each."""
@@ -172,7 +178,12 @@ class BoundSearch:
         return ready, all_warnings
 
     def _submit(
-        self, chain: StageChain, ready: list[AnyFrame], stream: int | None, within: Rect | None
+        self,
+        chain: StageChain,
+        ready: list[AnyFrame],
+        stream: int | None,
+        within: Rect | None = None,
+        rejections: Rejections | None = None,
     ) -> SearchHandle:
         if not (ready and self._models):
             return SearchHandle([row.no_rows() for _ in ready])
@@ -181,7 +192,7 @@ class BoundSearch:
         for model in self._models:
             if within:
                 model = model.narrowed(size_of(ready[0]), within)
-            job = chain.job_for(model)
+            job = chain.job_for(model)._replace(rejections=rejections)
             handles.append(model.engine.submit(ready, model.bound, job, stream))
         return StagedHandle(self.engine, chain, handles, ready)
 

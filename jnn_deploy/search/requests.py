@@ -9,6 +9,7 @@ import numpy as np
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.imaging.views import Rect, region_of
+from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.options.search import Search
 from jnn_deploy.search.bound import BoundSearch
 from jnn_deploy.search.nearest import Found, best_of_each
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     frame: AnyFrame
     search: BoundSearch
     areas: Areas = WHOLE
+    rejections: Rejections | None = None  # for a whole search on a CPU
 
     @property
     def is_whole(self) -> bool:
@@ -43,7 +45,7 @@ def start(requests: Sequence[Request]) -> Callable[[], list[Found]]:
     """
     batches = defaultdict[Search, list[int]](list)  # the numbers of those requests
     for number, request in enumerate(requests):
-        if request.is_whole:
+        if request.is_whole and request.rejections is None:
             batches[request.search.options].append(number)
     handles = []
     for numbers in batches.values():
@@ -56,11 +58,18 @@ def start(requests: Sequence[Request]) -> Callable[[], list[Found]]:
         for numbers, handle in zip(batches.values(), handles, strict=True):
             found.update(zip(numbers, handle.found(), strict=True))
         return [
-            found[number] if request.is_whole else _search_areas(request)
+            found[number] if number in found else _search_alone(request)
             for number, request in enumerate(requests)
         ]
 
     return wait
+
+
+def _search_alone(request: Request) -> Found:
+    if not request.is_whole:
+        return _search_areas(request)
+    (found,) = request.search.submit([request.frame], rejections=request.rejections).found()
+    return found
 
 
 def _search_areas(request: Request) -> Found:
@@ -69,12 +78,14 @@ def _search_areas(request: Request) -> Found:
     region = region_of(request.search.options.roi, width, height)
     parts = [row.no_rows()]
     candidates = [row.no_rows()]
+    overflowed = False
     for area in request.areas or ():
         (found,) = request.search.submit([request.frame], within=area).found()
         rows = found.rows
         candidates.append(found.best)
+        overflowed |= found.overflowed
         inner_edges = np.not_equal(area, region)
         touches = np.abs(rows[:, row.BOX] - area) < 1
         parts.append(rows[~(touches & inner_edges).any(1)])
     best = best_of_each(row.best_first(np.concatenate(candidates)))
-    return Found(row.best_first(np.concatenate(parts)), best)
+    return Found(row.best_first(np.concatenate(parts)), best, overflowed)

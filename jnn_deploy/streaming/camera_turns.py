@@ -71,7 +71,7 @@ class CameraTurns:
 
     def _start(self, follower: Follower, frame: FollowedFrame) -> None:
         del self._waiting[follower]
-        request = follower.timetable.plan(frame)
+        request = follower.timetable.plan(frame, self.slowing).request
         if request is None:
             return
         slowing = self.slowing * (_SLOWER if self._dropped else _FASTER)

@@ -26,6 +26,7 @@ from jnn_deploy.sources.timed import Ended, Item, Skipped, TimedFrame
 from jnn_deploy.streaming.camera_turns import CameraTurns
 from jnn_deploy.tracking.follower import MOST_HELD, Follower
 from jnn_deploy.tracking.following import follow
+from jnn_deploy.tracking.timetable import Plan
 from jnn_deploy.tracking.tracker import FollowerHints, Tracker
 
 _IDS_A_SOURCE = 1_000_000_000  # for those that are added later
@@ -160,31 +161,28 @@ class Scheduler:
             steps.append(follower.advance(frame))
         with self._timed("follow"):
             follow(steps)
-        due: dict[Follower, Request | None] = {}
+        due: dict[Follower, Plan] = {}
         for follower, step in zip(followers, steps, strict=True):
             follower.hold(step)
             if step.frame.timed.live and self._search_every and not follower.restless:
                 with self._timed("follow"):
                     self.cameras.attend(follower, step.frame)
             elif follower.timetable.is_due(step.frame.now.time):
-                due[follower] = follower.timetable.plan(step.frame)
+                with self._timed("follow"):
+                    due[follower] = follower.timetable.plan(step.frame)
         self._search_now(due)
         return [item for timed in frames for item in self._settled(timed.source, timed.live)]
 
-    def _search_now(self, due: dict[Follower, Request | None]) -> None:
-        """A request of None stands for a frame in which nothing has changed."""
+    def _search_now(self, due: dict[Follower, Plan]) -> None:
         with self._timed("search"):
-            found = iter(requests.start([request for request in due.values() if request])())
-            for follower, request in due.items():
-                if request is None:
-                    follower.take(None, whole=False)
-                else:
-                    follower.take(next(found), request.is_whole)
+            found = iter(requests.start([plan.request for plan in due.values() if plan.request])())
+            for follower, plan in due.items():
+                follower.take(plan, next(found) if plan.request else None)
 
     def _end_shot(self, follower: Follower) -> None:
-        request = follower.closing_search()
-        if request is not None:
-            self._search_now({follower: request})
+        plan = follower.closing_search()
+        if plan is not None:
+            self._search_now({follower: plan})
         follower.end_shot()
 
     def _hold_skipped(self, skipped: Skipped) -> list[StreamItem]:
@@ -211,7 +209,8 @@ class Scheduler:
             while skipped and skipped[0].timed.index < frame.timed.index:
                 finished.append(skipped.popleft())
             rows, tracklets = frame.final()
-            result = result_of(frame.search, frame.timed, Found(rows, frame.best), frame.searched)
+            found = Found(rows, frame.best, frame.overflowed)
+            result = result_of(frame.search, frame.timed, found, frame.searched)
             slowing = self.cameras.slowing if frame.timed.live else 1.0
             hints = FollowerHints(tracklets, frame.motion, frame.awaits_search, slowing)
             finished.append(self._tracked(result, hints))

@@ -34,6 +34,7 @@ class FollowedFrame:
     awaits_search: bool = False  # a camera's first search for some query is still running
     found: dict[Tracklet, Floats] = field(default_factory=dict)
     best: Rows = field(default_factory=row.no_rows)  # each query's best candidate in a search
+    overflowed: bool = False  # that search had no room for some objects
 
     @property
     def region(self) -> Rect:

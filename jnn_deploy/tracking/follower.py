@@ -7,8 +7,8 @@ It never searches by itself. For each frame the scheduler calls, in this order:
 3. If the `timetable` says so, `take` with a search of this frame, or `catch_up` with an older one.
 4. `take_settled`, for the frames whose boxes are final.
 
-A file's frames are held until the next search, so that what that finds can be followed backwards to
-its first frame. A camera's are settled at once.
+A file's frames are held until the next regular search, so that what that finds can be followed
+backwards to its first frame. A camera's are settled at once.
 """
 
 import math
@@ -23,12 +23,11 @@ from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.rows import Floats, Rows
 from jnn_deploy.search.bound import BoundSearch
 from jnn_deploy.search.nearest import Found
-from jnn_deploy.search.requests import Request
 from jnn_deploy.sources.timed import TimedFrame
 from jnn_deploy.tracking.followed_frame import FollowedFrame, as_rows
 from jnn_deploy.tracking.following import FollowingStep, follow, follow_back, shows_background
 from jnn_deploy.tracking.motion import Motion, motion, thumbnails
-from jnn_deploy.tracking.timetable import Timetable
+from jnn_deploy.tracking.timetable import Plan, Timetable
 from jnn_deploy.tracking.tracklet import Moment, Tracklet, matched
 
 MOST_HELD = 32  # frames
@@ -67,12 +66,11 @@ class Follower:
             camera = self._last.now.camera + moved.shift
         return FollowedFrame(timed, Moment(timed.time, camera), search, small, moved)
 
-    def closing_search(self) -> Request | None:
+    def closing_search(self) -> Plan | None:
         """The last frames of a file's shot may hold an object that no search has met."""
         if len(self._held) <= 2 or self._held[-1].timed.live:
             return None
-        last = self._held[-1]
-        return Request(last.timed.image, last.search)
+        return self.timetable.plan_regular(self._held[-1])
 
     def end_shot(self) -> None:
         """At a cut, and at the source's end."""
@@ -93,7 +91,7 @@ class Follower:
         earlier_queries = before.search.queries if before else {}
         has_new_query = any(earlier_queries.get(n) is not query for n, query in queries.items())
         if frame.motion.cut or has_new_query:
-            self.timetable.ask_for_whole_search()
+            self.timetable.start_afresh()
             self._unsearched_since = frame.now.time
         self._tracklets = [
             tracklet
@@ -116,20 +114,23 @@ class Follower:
         self._held.append(frame)
         self._shot_length += 1
 
-    def take(self, found: Found | None, whole: bool) -> None:
-        """What a search of the newest frame found, or None if none was needed."""
+    def take(self, plan: Plan, found: Found | None) -> None:
+        """What a plan for the newest frame has found, or None if it needed no search."""
         *earlier, frame = self._held
-        if found is not None:
+        if plan.request is not None and found is not None:
             if frame.timed.live:
                 earlier = []  # those have been reported
-            self._note_search(frame, frame, whole)
+            self._note_search(frame, frame, plan.request.is_whole)
             frame.best = found.best
+            frame.overflowed = found.overflowed
             self._renew(frame, found.rows, earlier)
             fresh = self._adopt(frame, found.rows)
             if frame.timed.live and self.restless:
                 for tracklet in fresh:
                     tracklet.believed = True
             follow_back(fresh, earlier, frame)
+        if not plan.regular:
+            return  # the next regular search may still find objects in the frames that are held
         # The frames before this one are final. It stays, as the start of the next stretch.
         self._held.pop()
         self.settle()
@@ -150,6 +151,7 @@ class Follower:
         )
         arrived = self._followed_through(later, searched, rows)
         self._note_search(newest, searched, whole)
+        newest.overflowed = found.overflowed
         self._renew(newest, arrived, earlier=[])
         for tracklet in self._adopt(newest, arrived):
             tracklet.believed |= bool(later)  # it was seen again on the way

@@ -59,6 +59,7 @@ class Cascade(Generic[A]):
         peaks = ops.suppress(peaks, Rule.SAME_PLACE, spec.same_place)
         shortlist = self._run("shortlist", rows=peaks)["listed"]
         candidates = ops.suppress(shortlist, Rule.NEVER, bucket="coarse")
+        candidates = ops.without_rejected(candidates, self._regions[frame])
         if ops.is_empty(candidates):
             return candidates
         corrected = self._verify(candidates, spec.first_rivals, embedder=spec.first_look)["best"]
