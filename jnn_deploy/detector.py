@@ -16,7 +16,6 @@ from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.given import FrameLike
 from jnn_deploy.imaging.images import Color, ImageLike, to_picture
-from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.options.model import declared
 from jnn_deploy.options.query import QueryKeywords
 from jnn_deploy.options.search import Search, SearchKeywords
@@ -80,8 +79,9 @@ class Pending(Generic[Found]):
 class Detector(OpenModel):
     """With no `engine`, the shipped model. It may be called from several threads.
 
-    The model for `match="kind"` is opened at the first query that needs it: `kinds` if that is
-    given, and else the one that jnn-export kinds has put in the cache.
+    The shipped model is opened at the first query that needs it. So is the model for
+    `match="kind"`: `kinds` if that is given, and else the one that jnn-export kinds has put in the
+    cache.
     """
 
     def __init__(
@@ -95,7 +95,6 @@ class Detector(OpenModel):
         kinds: PathLike | Engine | None = None,
     ) -> None:
         super().__init__("detector", engine, backend, precision, device, threads)
-        self._choice = EngineChoice(backend, precision, device, threads)
         self._kinds = kinds
         self._other_models: dict[str, OpenModel] = {}  # by what they match
 
@@ -283,7 +282,7 @@ class Detector(OpenModel):
         return [self._model(match) for match in matches]
 
     def _model(self, match: str) -> OpenModel:
-        if self.engine.method.match == match:
+        if self.method.match == match:
             return self
         with self._lock:
             if match not in self._other_models:
@@ -295,7 +294,7 @@ class Detector(OpenModel):
         given = self._kinds if match == "kind" else None
         model = OpenModel("detector", given or name, **self._choice._asdict())
         model.warning_log = self.warning_log
-        if model.engine.method.match != match:
+        if model.method.match != match:
             raise JnnError(f"{model} does not match by {match}", f"run jnn-export {name}")
         return model
 

@@ -68,7 +68,7 @@ class Tally:
         box = self._boxes[0] if self._boxes else None
         self._name = query.name
         self._counter: Counter
-        if "kind" in (query.match, detector.engine.method.match):
+        if "kind" in (query.match, detector.method.match):
             self._counter = KindCounter(detector, photo, query, box)
         else:
             self._counter = AppearanceCounter(detector, photo, query, box)

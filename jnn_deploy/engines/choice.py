@@ -92,6 +92,10 @@ def _check_choices(backend: str, device: str, precision: str, threads: int | Non
             raise JnnError(f"there is no {what} {value!r}", f"choose from auto, {', '.join(known)}")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
         raise JnnError(f"there is no device {device!r}", "choose from auto, cpu, cuda, cuda:N")
+    check_threads(threads)
+
+
+def check_threads(threads: int | None) -> None:
     if threads is not None and not (isinstance(threads, int) and 0 < threads <= _MAX_THREADS):
         raise JnnError(f"threads must be a whole number from 1 to {_MAX_THREADS}, not {threads!r}")
 

@@ -90,6 +90,11 @@ class Engine(ABC):
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         """A graph's outputs on the host, in the manifest's order."""
 
+    @property
+    def frames_at_once(self) -> int:
+        """How many frames are best searched side by side, each on one of `lanes.frame_lanes`."""
+        return 1
+
     def search(self, frames: Sequence[AnyFrame], bound: Bound, job: Job) -> list[Rows]:
         return self.submit(frames, bound, job).wait()
 

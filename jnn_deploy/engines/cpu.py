@@ -15,6 +15,7 @@ from jnn_deploy.engines import crowds
 from jnn_deploy.engines.base import CpuBackend, HostArray, Resident
 from jnn_deploy.engines.contract import Engine, Handle
 from jnn_deploy.engines.host_ops import HostOps
+from jnn_deploy.engines.lanes import has_one_core
 from jnn_deploy.geometry.rows import ALIVE, LOGIT, Floats, Rows
 from jnn_deploy.imaging.frames import AnyFrame, Frame, HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
@@ -22,6 +23,8 @@ from jnn_deploy.imaging.preprocess import QuickScaler, prepare
 from jnn_deploy.imaging.views import Rect, View, plan_views
 from jnn_deploy.methods.base import Bound, Job
 from jnn_deploy.methods.capabilities import Narrowing, run_job
+
+_MOST_FRAMES = 16  # side by side, for the sake of memory
 
 
 class CpuEngine(Engine):
@@ -41,7 +44,13 @@ class CpuEngine(Engine):
 
     @property
     def lanes(self) -> int:
-        return self.backend.lanes
+        """That the calling thread may keep busy."""
+        return 1 if has_one_core() else self.backend.lanes
+
+    @property
+    def frames_at_once(self) -> int:
+        # Each graph is then held twice, which only a model of many light ones can afford.
+        return min(self.backend.lanes, _MOST_FRAMES) if self.backend.hints.batched_roles else 1
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         # The exact resize is slow, and stalls an engine that has every core more than it saves.
@@ -78,7 +87,8 @@ class CpuEngine(Engine):
 
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         arrays = cast(dict[str, HostArray], feeds)
-        if self.lanes > 1 and role in self.backend.hints.batched_roles:
+        shares_cores = has_one_core() or role in self.backend.hints.batched_roles
+        if shares_cores and self.backend.lanes > 1:
             return self.backend.run(role, arrays, one_core=True)
         with self._graph_locks[role]:
             return self.backend.run(role, arrays)

@@ -85,7 +85,8 @@ class Octaves:
         width = right - left
         height = bottom - top
         if panel.step != 1:
-            return sampling.resized(level, (panel.left, panel.top), panel.step, (width, height))
+            steps = panel.step, panel.step
+            return sampling.resized(level, (panel.left, panel.top), steps, (width, height))
         x = round(panel.left)
         y = round(panel.top)
         return level[y : y + height, x : x + width]

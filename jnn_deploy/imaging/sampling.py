@@ -1,6 +1,6 @@
-"""Compiled loops over pixels: halving, resizing and crops. cpp_ext/pyramid.cu is the GPU's.
+"""Compiled loops over pixels: shrinking, resizing and crops. cpp_ext/pyramid.cu is the GPU's.
 
-A loop takes a picture as its rows of bytes, [height, 3 * width], which lets it be vectorised.
+A loop takes a picture as its rows of bytes, [height, width * channels], which lets it be vectorised.
 Indices that are worked out are unsigned, since Numba tests each signed one for a negative value.
 """
 
@@ -16,6 +16,7 @@ from jnn_deploy.imaging.images import Pixels
 
 Bytes = NDArray[np.uint8]
 Indices = NDArray[np.uint32]
+Point = tuple[float, float] | Floats
 
 
 def halved(picture: Pixels) -> Pixels:
@@ -26,20 +27,21 @@ def halved(picture: Pixels) -> Pixels:
     return half
 
 
-def resized(
-    picture: Pixels, corner: tuple[float, float], step: float, size: tuple[int, int]
-) -> Pixels:
-    """From that x and y on, with a pixel for each `step` of the picture's.
+def reduced(grey: Pixels, factor: int) -> Floats:
+    """The mean of each square of so many pixels a side. Those at the edges may be smaller."""
+    return _reduce(_rows_of(grey), factor)
 
-    The filter is Pillow's bilinear one, which widens as it shrinks.
+
+def resized(picture: Pixels, corner: Point, steps: Point, size: tuple[int, int]) -> Pixels:
+    """From that x and y on, with a pixel for each of the `steps`. It may be grey or in colour.
+
+    The filter is Pillow's bilinear one, which widens as it shrinks. The picture's edge repeats.
     """
-    height, width, _ = picture.shape
-    columns, column_weights = _taps(corner[0], step, size[0], width)
-    rows, row_weights = _taps(corner[1], step, size[1], height)
-    first = columns.min()
-    part = _rows_of(picture[:, first : columns.max() + 1][rows.min() : rows.max() + 1])
-    result = np.empty((size[1], size[0], 3), np.uint8)
-    _resize(part, rows - rows.min(), row_weights, 3 * (columns - first), column_weights, result)
+    height, width, *channels = picture.shape
+    columns = _taps(float(corner[0]), float(steps[0]), size[0], width)
+    rows = _taps(float(corner[1]), float(steps[1]), size[1], height)
+    result = np.empty((size[1], size[0], *channels), np.uint8)
+    _resize(_rows_of(picture), *rows, *columns, result.reshape(size[1], size[0], -1))
     return result
 
 
@@ -68,14 +70,50 @@ def _rows_of(picture: Pixels) -> Bytes:
     return rows
 
 
+@compiled
 def _taps(start: float, step: float, count: int, length: int) -> tuple[Indices, Floats]:
     """Along one axis, [count, taps]: the pixels that each new one mixes, and their weights."""
     reach = max(step, 1.0)
-    centres = np.clip(start + (np.arange(count)[:, None] + 0.5) * step - 0.5, 0, length - 1)
-    taps = np.floor(centres - reach) + 1 + np.arange(math.ceil(2 * reach))
-    weights = np.maximum(reach - np.abs(taps - centres), 0) * ((taps >= 0) & (taps < length))
-    weights /= weights.sum(1, keepdims=True)
-    return taps.clip(0, length - 1).astype(np.uint32), weights.astype(np.float32)
+    taps = np.empty((count, math.ceil(2 * reach)), np.uint32)
+    weights = np.zeros(taps.shape, np.float32)
+    for n in range(count):
+        centre = _inside(start + (n + 0.5) * step - 0.5, length)
+        total = 0.0
+        for tap in range(taps.shape[1]):
+            pixel = math.floor(centre - reach) + 1 + tap
+            taps[n, tap] = min(max(pixel, 0), length - 1)
+            if 0 <= pixel < length:
+                weights[n, tap] = max(reach - abs(pixel - centre), 0)
+                total += weights[n, tap]
+        for tap in range(taps.shape[1]):
+            weights[n, tap] /= total
+    return taps, weights
+
+
+@compiled
+def _inside(position: float, length: int) -> float:
+    """Between the centres of the first and the last pixel. NaN becomes 0 too."""
+    return min(position, length - 1) if position > 0 else 0.0
+
+
+@compiled
+def _reduce(grey: Bytes, factor: int) -> Floats:
+    height, width = grey.shape
+    means = np.empty((math.ceil(height / factor), math.ceil(width / factor)), np.float32)
+    sums = np.empty(width, np.int32)  # of a square's rows
+    for y in range(len(means)):
+        rows = grey[y * factor : (y + 1) * factor]
+        sums.fill(0)
+        for n in range(len(rows)):
+            for x in range(width):
+                sums[x] += rows[n, x]
+        for x in range(means.shape[1]):
+            columns = min(factor, width - x * factor)
+            total = 0
+            for n in range(columns):
+                total += sums[np.uint32(x * factor + n)]
+            means[y, x] = total / (columns * len(rows))
+    return means
 
 
 @compiled
@@ -100,30 +138,29 @@ def _resize(
     rows: Bytes,
     row_taps: Indices,
     row_weights: Floats,
-    byte_taps: Indices,
+    column_taps: Indices,
     column_weights: Floats,
     result: Pixels,
 ) -> None:
+    height, width, channels = result.shape
+    start = channels * column_taps[0, 0]
+    end = channels * (column_taps[-1, -1] + 1)
     mixed = np.empty(rows.shape[1], np.float32)  # the rows that one new row is made of
-    for y in range(len(result)):
-        for n in range(len(mixed)):
-            mixed[n] = 0
+    reached = mixed[start:end]
+    for y in range(height):
+        reached.fill(0)
         for tap in range(row_taps.shape[1]):
-            source = rows[row_taps[y, tap]]
+            source = rows[row_taps[y, tap], start:end]
             weight = row_weights[y, tap]
-            for n in range(len(mixed)):
-                mixed[n] += weight * source[n]
-        for x in range(result.shape[1]):
-            first = second = third = np.float32(0.5)  # which rounds them
-            for tap in range(byte_taps.shape[1]):
-                at = byte_taps[x, tap]
-                weight = column_weights[x, tap]
-                first += weight * mixed[at]
-                second += weight * mixed[at + 1]
-                third += weight * mixed[at + 2]
-            result[y, x, 0] = first
-            result[y, x, 1] = second
-            result[y, x, 2] = third
+            for n in range(len(reached)):
+                reached[n] += weight * source[n]
+        for channel in range(channels):
+            for x in range(width):
+                value = np.float32(0.5)  # which rounds it
+                for tap in range(column_taps.shape[1]):
+                    at = np.uint32(channels * column_taps[x, tap] + channel)
+                    value += column_weights[x, tap] * mixed[at]
+                result[y, x, channel] = value
 
 
 @compiled
@@ -159,9 +196,7 @@ def _space_evenly(positions: NDArray[np.int32], middle: float, step: float, leng
     """Along an axis of that length, in 256ths of a pixel from the first pixel's centre."""
     first = middle - 0.5 + step * (0.5 - len(positions) / 2)
     for n in range(len(positions)):
-        position = first + n * step
-        inside = min(position, length - 1) if position > 0 else 0.0  # this takes NaN to 0 as well
-        positions[n] = np.int32(inside * 256 + 0.5)
+        positions[n] = np.int32(_inside(first + n * step, length) * 256 + 0.5)
 
 
 @compiled

@@ -33,7 +33,9 @@ class Rejections:
             return rejected
         # Most weak candidates are different ones in each frame, though the pixels are the same.
         is_weak = candidates[:, row.LOGIT] < _WEAK
-        return rejected | (is_weak & self.was_searched(poses.upright_boxes(candidates[:, row.POSE])))
+        return rejected | (
+            is_weak & self.was_searched(poses.upright_boxes(candidates[:, row.POSE]))
+        )
 
     def add(self, verified: Rows, found: Rows) -> None:
         """`found` is what came of them, down to scores far under the threshold."""

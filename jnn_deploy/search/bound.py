@@ -70,7 +70,6 @@ class BoundSearch:
         names: Mapping[int, str] | None = None,
     ) -> None:
         """`queries` are by class id."""
-        self.engine = own.engine
         self.queries = queries
         self.options = options
         self.names = names or dict(zip(queries, names_of(list(queries.values())), strict=True))
@@ -81,6 +80,8 @@ class BoundSearch:
 
         models_by_class = {class_id: models_for(query) for class_id, query in queries.items()}
         used = list(dict.fromkeys(model for each in models_by_class.values() for model in each))
+        is_spare = own.awaits_use and bool(used) and own not in used
+        self.engine = used[0].engine if is_spare else own.engine  # which takes the frames
         _check_supported(options, used or [own])
         self.conf = {
             class_id: _threshold(query, options, models_by_class[class_id][0])
@@ -91,7 +92,7 @@ class BoundSearch:
             models=self._models,
             options=options,
             conf=self.conf,
-            iou=self.engine.manifest.iou if options.iou is None else options.iou,
+            iou=own.manifest.iou if options.iou is None else options.iou,
             fused=[class_id for class_id, models in models_by_class.items() if len(models) > 1],
         )
         self._chain = StageChain(context)
@@ -112,7 +113,7 @@ class BoundSearch:
     @cached_property
     def model(self) -> str | None:
         """What opens its own model again, unless that is the shipped one."""
-        bundle = self.engine.backend.bundle
+        bundle = None if self._own.awaits_use else self._own.engine.backend.bundle
         return None if bundle is None else reference_to(bundle.path)
 
     @cached_property

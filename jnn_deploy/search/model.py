@@ -7,11 +7,14 @@ from typing import NoReturn, TypeVar
 
 from jnn_deploy._support.files import PathLike
 from jnn_deploy._support.warning_log import WarningLog
-from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.engines.choice import check_threads, open_engine
 from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.scenes import cropping_advice, is_uncropped
+from jnn_deploy.methods import method_of
 from jnn_deploy.methods.base import Bound, Cache
+from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.query import Query, check_examples
 
 R = TypeVar("R", bound="OpenModel")
@@ -28,12 +31,23 @@ class OpenModel:
         device: str,
         threads: int | None,
     ) -> None:
-        if isinstance(engine, Engine):
-            opened = engine
+        self._choice = EngineChoice(backend, precision, device, threads)
+        self._engine: Engine | None = None
+        self._is_closed = False
+        # The shipped model may never be needed. With these choices, opening it later cannot fail.
+        is_usual = (backend, precision) == ("auto", "auto") and device in ("auto", "cpu")
+        if engine is None and task == "detector" and is_usual:
+            check_threads(threads)
+            self.manifest = open_bundle().manifest
+            self.method = method_of(self.manifest)
         else:
-            opened = open_engine(engine, backend, device, precision, threads, task)
-        self._engine: Engine | None = opened
-        self.manifest = opened.manifest
+            self._engine = (
+                engine
+                if isinstance(engine, Engine)
+                else open_engine(engine, task=task, **self._choice._asdict())
+            )
+            self.manifest = self._engine.manifest
+            self.method = self._engine.method
         self.warning_log = WarningLog()
         self._lock = threading.RLock()
         self._encoded: weakref.WeakKeyDictionary[Query, list[Cache]] = weakref.WeakKeyDictionary()
@@ -43,13 +57,23 @@ class OpenModel:
     def engine(self) -> Engine:
         """`str` of it names the back end, the device and the precision that were chosen."""
         if self._engine is None:
-            raise JnnError(f"this {type(self).__name__} is closed", "make a new one")
+            with self._lock:
+                if self._is_closed:
+                    raise JnnError(f"this {type(self).__name__} is closed", "make a new one")
+                self._engine = self._engine or open_engine(**self._choice._asdict())
         self._engine.check_process()
         return self._engine
 
+    @property
+    def awaits_use(self) -> bool:
+        """Its engine will be opened when it is first needed."""
+        return self._engine is None and not self._is_closed
+
     def close(self) -> None:
-        engine = self._engine
-        self._engine = None
+        with self._lock:
+            engine = self._engine
+            self._engine = None
+            self._is_closed = True
         self._encoded.clear()
         self._bound.clear()
         if engine:
@@ -62,7 +86,8 @@ class OpenModel:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.manifest.family}: {self._engine or 'closed'}>"
+        state = "not used yet" if self.awaits_use else self._engine or "closed"
+        return f"<{type(self).__name__} {self.manifest.family}: {state}>"
 
     def __reduce__(self) -> NoReturn:
         raise JnnError(f"a {type(self).__name__} cannot be sent to a process", "open one in it")

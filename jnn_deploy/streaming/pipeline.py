@@ -33,6 +33,7 @@ class Pipeline:
         scheduler: Scheduler,
         batch_size: int,
         overlap: bool,
+        read_ahead: int,
         endless: bool = False,
     ) -> None:
         """With `overlap`, two batches are in flight. If `endless`, only a stop ends it."""
@@ -44,6 +45,7 @@ class Pipeline:
         self._scheduler = scheduler
         self._batch_size = batch_size
         self._overlap = overlap
+        self._read_ahead = read_ahead
         self._endless = endless
         self._source_stops = {reader.name: threading.Event() for reader in readers}
         self._fault: BaseException | None = None
@@ -157,14 +159,13 @@ class Pipeline:
             self._read(reader, inbox)
 
     def _read(self, reader: Reader, inbox: deque[Item]) -> None:
-        room = max(3, min(self._batch_size, 8))
         with closing(self._prepared_items(reader)) as items:
             for item in items:
                 if reader.live and isinstance(item, TimedFrame):
                     self._replace_stale(inbox, item)
                 elif reader.live and isinstance(item, Skipped) and len(inbox) > 2:
                     continue
-                elif not self._put(inbox, item, room):
+                elif not self._put(inbox, item, self._read_ahead):
                     return
 
     def _prepared_items(self, reader: Reader) -> Generator[Item, None, None]:

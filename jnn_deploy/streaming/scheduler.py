@@ -24,6 +24,7 @@ from jnn_deploy.search.result import Result, StreamItem, result_of
 from jnn_deploy.search.searcher import Searcher
 from jnn_deploy.sources.timed import Ended, Item, Skipped, TimedFrame
 from jnn_deploy.streaming.camera_turns import CameraTurns
+from jnn_deploy.streaming.spreading import Spreader
 from jnn_deploy.tracking.follower import MOST_HELD, Follower
 from jnn_deploy.tracking.following import follow
 from jnn_deploy.tracking.timetable import Plan
@@ -52,8 +53,10 @@ class Batch(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, search: BoundSearch, options: StreamOptions, videos: Sequence[str]) -> None:
-        """`videos` names the sources that are not still pictures."""
+    def __init__(
+        self, search: BoundSearch, options: StreamOptions, videos: Sequence[str], is_live: bool
+    ) -> None:
+        """`videos` names the sources that are not still pictures. `is_live` if any may be a camera."""
         self.search = search  # it may be replaced at any time
         self.seconds = defaultdict[str, float](float)  # spent so far, by stage
         self.searcher = Searcher()
@@ -64,6 +67,10 @@ class Scheduler:
             "search_every" in engine.method.supported_options for engine in search.engines
         )
         self.follows = can_follow and bool(self._search_every or options.track)
+        # A camera's frame must not wait for another, and a followed one needs the one before.
+        in_turn = is_live or (self.follows and bool(videos))
+        lanes = 1 if in_turn else min(engine.frames_at_once for engine in search.engines)
+        self.spreader = Spreader(lanes)
         self._videos = self._first_videos(videos, first_id=1)
         self._added = 0
 
@@ -93,7 +100,7 @@ class Scheduler:
             self.search.engines[0].get_ready(timed.image, roi)
 
     def start(self, items: Sequence[Item]) -> Batch:
-        """On a GPU this returns at once, so that the next batch can start before this finishes."""
+        """On a GPU or on lanes this returns at once, so that the next batch can start too."""
         search = self.search
         searched = [item for item in items if not self._is_followed(item)]
         followed = [item for item in items if self._is_followed(item)]
@@ -103,7 +110,7 @@ class Scheduler:
             for frame in frames
         ]
         with self._timed("search"):
-            wait = requests.start(asked)
+            wait = self.spreader.start(asked)
         return Batch(search, searched, asked, wait, followed)
 
     def finish(self, batch: Batch) -> list[StreamItem]:
@@ -111,6 +118,7 @@ class Scheduler:
 
     def close(self) -> None:
         self.searcher.close()
+        self.spreader.close()
 
     def _new_video(self, ids: Iterator[int]) -> _Video:
         follower = Follower(self._search_every) if self.follows else None
@@ -122,7 +130,8 @@ class Scheduler:
         return self.follows and item.source in self._videos
 
     def _finish_searched(self, batch: Batch) -> list[StreamItem]:
-        answers = zip(batch.asked, batch.wait(), strict=True)
+        with self._timed("search"):
+            answers = zip(batch.asked, batch.wait(), strict=True)
         finished: list[StreamItem] = []
         for item in batch.searched:
             if isinstance(item, TimedFrame):

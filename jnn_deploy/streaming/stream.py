@@ -6,18 +6,18 @@ import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from jnn_deploy._support.names import canonical
-from jnn_deploy.engines.contract import Engine
 from jnn_deploy.errors import JnnError
+from jnn_deploy.methods.base import Method
 from jnn_deploy.options.search import Search
 from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.query import Query, listed, names_of
 from jnn_deploy.search.bound import BoundSearch
 from jnn_deploy.search.result import Result, StreamItem
 from jnn_deploy.search.searcher import Searcher
-from jnn_deploy.sources.readers import PdfFile, Reading, Sources, open_sources
+from jnn_deploy.sources.readers import PdfFile, Reader, Reading, Sources, open_sources
 from jnn_deploy.sources.timed import Ended, failure
 from jnn_deploy.streaming.counters import Counters, Meter
 from jnn_deploy.streaming.pipeline import Pipeline
@@ -26,6 +26,7 @@ from jnn_deploy.streaming.scheduler import Scheduler
 log = logging.getLogger("jnn_deploy")
 _SYMBOL = 24  # pixels: a symbol is no larger for being on a large page
 _CAMERAS_TO_COME = 8  # that an endless stream makes room for in a batch
+_FOLLOWED_AHEAD = 12  # frames, so that decoding fills the cores between two searches and during one
 Items = Generator[StreamItem, None, None]
 
 
@@ -33,7 +34,7 @@ class Binder(Protocol):
     """What a stream needs of a detector."""
 
     @property
-    def engine(self) -> Engine: ...
+    def method(self) -> Method[Any]: ...
 
     def bind_ids(
         self, queries: Mapping[int, Query], options: Search, names: Mapping[int, str] | None = None
@@ -63,12 +64,13 @@ class Stream:
 
         queries = listed(queries)
         has_drawings = any(isinstance(reader, PdfFile) for reader in self.readers)
-        if has_drawings and not search.min_size and not detector.engine.method.resizes:
+        if has_drawings and not search.min_size and not detector.method.resizes:
             search = replace(search, min_size=_least_symbol_size(queries, search))
         bound = detector.bind_ids(dict(enumerate(queries)), search)
         self._next_class_id = len(queries)
         videos = [reader.name for reader in self.readers if not reader.still]
-        self._scheduler = Scheduler(bound, options, videos)
+        is_live = options.endless or any(reader.live for reader in self.readers)
+        self._scheduler = Scheduler(bound, options, videos, is_live)
         self._pipeline = self._make_pipeline(search, has_videos=bool(videos))
 
         self._items: Items | None = self._pipeline.items()
@@ -186,7 +188,7 @@ class Stream:
         self.close()
 
     def _make_pipeline(self, search: Search, has_videos: bool) -> Pipeline:
-        engine = self._detector.engine
+        engine = self._scheduler.search.engine
         options = self.options
         reading = Reading(
             options,
@@ -197,7 +199,8 @@ class Stream:
             dpi=options.dpi,
         )
         follows = self._scheduler.follows and (has_videos or options.endless)
-        batch_size = engine.max_batch
+        lanes = self._scheduler.spreader.lanes
+        batch_size = max(engine.max_batch, lanes)
         if follows:  # cameras then share the verifier's batches
             batch_size = max(batch_size, sum(reader.live for reader in self.readers))
             if options.endless:
@@ -207,7 +210,8 @@ class Stream:
             reading,
             self._scheduler,
             batch_size=options.batch or batch_size,
-            overlap=engine.stream is not None and not follows,
+            overlap=(engine.stream is not None or lanes > 1) and not follows,
+            read_ahead=_read_ahead(options.batch or batch_size, lanes, follows, self.readers),
             endless=options.endless,
         )
 
@@ -219,6 +223,13 @@ class Stream:
         if self._results is None:
             self._results = (item for item in self.events() if isinstance(item, Result))
         return self._results
+
+
+def _read_ahead(batch_size: int, lanes: int, follows: bool, readers: Sequence[Reader]) -> int:
+    """How many frames a file's reader may have waiting."""
+    if follows and len(readers) == 1:
+        return _FOLLOWED_AHEAD
+    return max(3, min(batch_size, 8), 2 * lanes)
 
 
 def _least_symbol_size(queries: Sequence[Query], search: Search) -> float:

@@ -20,7 +20,7 @@ def changed_areas(before: Thumbnails, now: Thumbnails, region: Rect) -> list[Rec
     """Inside `region`, with room for an object that only partly differs. None stands for all."""
     if before.cells is None or now.cells is None or before.size != now.size:
         return None
-    changed = np.abs(now.cells.astype(np.int16) - before.cells) > _CHANGED
+    changed = np.abs(now.cells - before.cells) > _CHANGED
     return areas_around(changed, now.size, region)
 
 

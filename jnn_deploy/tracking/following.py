@@ -29,7 +29,8 @@ _KEPT = 0.5  # still the object
 _TRACE = 0.4  # the least at which a mere glimpse by the verifier is believed
 
 _UNTOUCHED_SECONDS = 2.0  # for which the verifier is spared an untouched object
-_STEADY_FRAMES = 3  # and a steady one
+_STEADY_FRAMES = 6  # and a steady one
+_DOUBTFUL_FRAMES = 3  # or a steady one whose score is near its threshold
 _UNMOVED = 0.5  # the overlap with its last box, above which it has not jumped
 _IN_VIEW = 0.3  # the least of a box that must be inside the frame
 
@@ -129,7 +130,7 @@ def _follow_by_pixels(step: FollowingStep) -> ExpectedRows:
     for_verifier = {}
     for tracklet, place in expected.items():
         correlation = 0.0
-        if frame.thumbnails.picture and tracklet.patch is not None:
+        if frame.thumbnails.picture is not None and tracklet.patch is not None:
             place, correlation = _locate(step, tracklet, expected)
             tracklet.correlation = correlation
         if not frame.has_verifier(tracklet):
@@ -186,7 +187,8 @@ def _is_steady(tracklet: Tracklet, correlation: float, now: Moment) -> bool:
         return False
     if correlation > _UNTOUCHED:
         return abs(now.time - tracklet.verified_at) < _UNTOUCHED_SECONDS
-    return correlation > _STEADY and tracklet.sure and tracklet.unverified < _STEADY_FRAMES
+    spared = _STEADY_FRAMES if tracklet.sure else _DOUBTFUL_FRAMES
+    return correlation > _STEADY and tracklet.unverified < spared
 
 
 def _carry(frame: FollowedFrame, tracklet: Tracklet, place: Floats, correlation: float) -> None:

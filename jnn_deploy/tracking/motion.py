@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from jnn_deploy.geometry.rows import Floats
+from jnn_deploy.imaging import sampling
 from jnn_deploy.imaging.frames import AnyFrame, Frame, GpuFrame
+from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.imaging.matching import peak_offset
 
 _WIDTH, _HEIGHT = 128, 72  # of the pictures that are correlated
@@ -23,8 +25,8 @@ class Thumbnails(NamedTuple):
     """A frame in grey. All but the size is None for one on a GPU, which stays there."""
 
     size: tuple[int, int]
-    picture: Image.Image | None = None  # at full size
-    cells: NDArray[np.uint8] | None = None  # a few hundred cells wide
+    picture: Pixels | None = None  # at full size
+    cells: Floats | None = None  # a few hundred cells wide
     small: Floats | None = None  # smaller again, in one fixed size
 
 
@@ -37,13 +39,11 @@ class Motion(NamedTuple):
         return cls(np.zeros(2, np.float32), cut)
 
 
-def grey_picture(frame: AnyFrame) -> Image.Image | None:
+def grey_picture(frame: AnyFrame) -> Pixels | None:
     if isinstance(frame, GpuFrame):
         return None
-    if isinstance(frame, Frame):
-        return Image.fromarray(frame.grey())
-    green = frame[..., 1]  # close enough to grey, and in the middle of either channel order
-    return Image.fromarray(green)
+    # Green is close enough to grey, and in the middle of either channel order.
+    return np.ascontiguousarray(frame.grey() if isinstance(frame, Frame) else frame[..., 1])
 
 
 def thumbnails(frame: AnyFrame) -> Thumbnails:
@@ -51,9 +51,9 @@ def thumbnails(frame: AnyFrame) -> Thumbnails:
     picture = grey_picture(frame)
     if picture is None:
         return Thumbnails(size)
-    cells = picture.reduce(max(1, round(max(size) / _CELLS)))
-    small = cells.resize((_WIDTH, _HEIGHT), Image.Resampling.BOX)
-    return Thumbnails(size, picture, np.asarray(cells), np.asarray(small, np.float32))
+    cells = sampling.reduced(picture, max(1, round(max(size) / _CELLS)))
+    small = Image.fromarray(cells).resize((_WIDTH, _HEIGHT), Image.Resampling.BOX)
+    return Thumbnails(size, picture, cells, np.asarray(small))
 
 
 def motion(before: Thumbnails, now: Thumbnails) -> Motion:

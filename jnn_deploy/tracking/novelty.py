@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from jnn_deploy._support.compiled import compiled
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.rows import Floats, Rows
+from jnn_deploy.imaging import sampling
+from jnn_deploy.imaging.images import Pixels
 
 Affine = NDArray[np.float64]  # [3, 3], on columns of x, y and 1
 Mask = NDArray[np.bool_]
@@ -36,12 +37,11 @@ class View(NamedTuple):
     levels: tuple[Floats, Floats]  # as for `_OUTLIERS`
 
     @classmethod
-    def of(cls, grey: Image.Image) -> "View":
-        cell = max(_LEAST_CELL, round(max(grey.size) / _CELLS))
-        cells = grey.reduce(cell)
-        blocks = cells.reduce(_BLOCK)
-        levels = np.array(blocks.reduce(2), np.float32), np.array(blocks, np.float32)
-        return cls(cell, np.array(cells, np.float32), levels)
+    def of(cls, grey: Pixels) -> "View":
+        cell = max(_LEAST_CELL, round(max(grey.shape) / _CELLS))
+        block = cell * _BLOCK
+        levels = sampling.reduced(grey, 2 * block), sampling.reduced(grey, block)
+        return cls(cell, sampling.reduced(grey, cell), levels)
 
 
 class Novelty(NamedTuple):

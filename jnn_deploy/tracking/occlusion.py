@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
 
 from jnn_deploy.geometry.boxes import overlap
 from jnn_deploy.geometry.rows import Floats
+from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.tracking import patches
 
-Grey = Callable[[], Image.Image | None]  # gives the frame in grey, unless it is on a GPU
+Grey = Callable[[], Pixels | None]  # gives the frame in grey, unless it is on a GPU
 
 _STILL_FOR = 0.8  # seconds, before its place is remembered
 _REFRESH = 0.5  # seconds between views of it

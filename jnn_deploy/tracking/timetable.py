@@ -123,7 +123,9 @@ class Timetable:
         new = novelty(before.view, self._checked.view, shift)
         rejected = new.moved(self._rejections.rows)
         self._rejections.rows = rejected[new.is_old_in(poses.upright_boxes(rejected[:, row.POSE]))]
-        self._unsearched = new.after(self._unsearched.new if self._unsearched else np.zeros_like(new.new))
+        self._unsearched = new.after(
+            self._unsearched.new if self._unsearched else np.zeros_like(new.new)
+        )
         if frame.now.time >= self._rejecting_since + _WHOLE_EVERY * self.every:
             self._forget_rejections(frame)
         return new
