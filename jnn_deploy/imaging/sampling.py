@@ -1,6 +1,6 @@
 """Compiled loops over pixels: shrinking, resizing and crops. cpp_ext/pyramid.cu is the GPU's.
 
-A loop takes a picture as its rows of bytes, [height, width * channels], which lets it be vectorised.
+A loop takes a picture as its rows of bytes, [height, width * channels], so it is vectorised.
 Indices that are worked out are unsigned, since Numba tests each signed one for a negative value.
 """
 

@@ -25,9 +25,9 @@ from jnn_deploy.search.searcher import Searcher
 from jnn_deploy.sources.timed import Ended, Item, Skipped, TimedFrame
 from jnn_deploy.streaming.camera_turns import CameraTurns
 from jnn_deploy.streaming.spreading import Spreader
-from jnn_deploy.tracking.follower import MOST_HELD, Follower
+from jnn_deploy.tracking.follower import Follower
 from jnn_deploy.tracking.following import follow
-from jnn_deploy.tracking.timetable import Plan
+from jnn_deploy.tracking.timetable import MOST_HELD, Plan
 from jnn_deploy.tracking.tracker import FollowerHints, Tracker
 
 _IDS_A_SOURCE = 1_000_000_000  # for those that are added later
@@ -56,7 +56,7 @@ class Scheduler:
     def __init__(
         self, search: BoundSearch, options: StreamOptions, videos: Sequence[str], is_live: bool
     ) -> None:
-        """`videos` names the sources that are not still pictures. `is_live` if any may be a camera."""
+        """`videos` names the sources that are not stills. It `is_live` if any may be a camera."""
         self.search = search  # it may be replaced at any time
         self.seconds = defaultdict[str, float](float)  # spent so far, by stage
         self.searcher = Searcher()

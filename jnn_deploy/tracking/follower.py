@@ -27,10 +27,9 @@ from jnn_deploy.sources.timed import TimedFrame
 from jnn_deploy.tracking.followed_frame import FollowedFrame, as_rows
 from jnn_deploy.tracking.following import FollowingStep, follow, follow_back, shows_background
 from jnn_deploy.tracking.motion import Motion, motion, thumbnails
-from jnn_deploy.tracking.timetable import Plan, Timetable
+from jnn_deploy.tracking.timetable import MOST_HELD, Plan, Timetable
 from jnn_deploy.tracking.tracklet import Moment, Tracklet, matched
 
-MOST_HELD = 32  # frames
 _CATCH_UP_STEPS = 3  # frames between a live search's own and the present
 # In an object's own sizes:
 _DRIFT = 0.7  # how far from a search's box its pixels may have been followed
@@ -70,7 +69,7 @@ class Follower:
         """The last frames of a file's shot may hold an object that no search has met."""
         if len(self._held) <= 2 or self._held[-1].timed.live:
             return None
-        return self.timetable.plan_regular(self._held[-1])
+        return self.timetable.plan_last(self._held[-1])
 
     def end_shot(self) -> None:
         """At a cut, and at the source's end."""

@@ -183,7 +183,8 @@ def _jumps_to_background(step: FollowingStep, tracklet: Tracklet, there: Floats)
 
 
 def _is_steady(tracklet: Tracklet, correlation: float, now: Moment) -> bool:
-    if tracklet.misses or not tracklet.believed or tracklet.belief <= tracklet.threshold:
+    needs_second_sighting = not tracklet.believed and tracklet.sightings == 1
+    if tracklet.misses or needs_second_sighting:
         return False
     if correlation > _UNTOUCHED:
         return abs(now.time - tracklet.verified_at) < _UNTOUCHED_SECONDS

@@ -24,6 +24,8 @@ _BLOCK = 4  # cells along a side
 # For each step of the alignment, with a pixel for 2x2 blocks and then for each block: the
 # difference in grey levels from which a pixel has little say.
 _OUTLIERS = ((64.0, 32.0, 32.0, 16.0, 16.0, 8.0), (16.0, 8.0, 8.0))
+_NOISE = 2.0  # grey levels, in a block's mean
+_MOVING_SHARE = 0.02  # of the blocks
 _CHANGED = 10.0  # grey levels, in the mean of 3x3 cells
 _EDGE_SLACK = 0.15  # of the contrast among those, which aliasing may add to that
 _CHANGED_CELLS = 3  # that make a block new
@@ -81,11 +83,19 @@ class Novelty(NamedTuple):
 def novelty(before: View, now: View, shift: Floats) -> Novelty:
     """The frames are of one size. `shift` is about how far the picture has moved, in pixels."""
     block = now.cell * _BLOCK
-    backwards, brightening = _aligned(before, now, shift / block)
-    expected = _warped(before.cells, _enlarged(backwards, _BLOCK)) + np.float32(brightening)
+    backwards = np.eye(3)
+    expected = before.cells
+    if not _is_fixed(before, now):
+        backwards, brightening = _aligned(before, now, shift / block)
+        expected = _warped(before.cells, _enlarged(backwards, _BLOCK)) + np.float32(brightening)
     changed_cells = _count_changed(before.cells, expected, now.cells)
     camera = np.linalg.pinv(_enlarged(backwards, block))
     return Novelty(camera, block, changed_cells >= _CHANGED_CELLS)
+
+
+def _is_fixed(before: View, now: View) -> bool:
+    """Nearly all of the picture is as it was, so the camera cannot have moved."""
+    return bool(np.mean(np.abs(now.levels[-1] - before.levels[-1]) > _NOISE) < _MOVING_SHARE)
 
 
 def _enlarged(affine: Affine, factor: float) -> Affine:

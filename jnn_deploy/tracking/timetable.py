@@ -19,6 +19,9 @@ from jnn_deploy.tracking.followed_frame import FollowedFrame, as_rows
 from jnn_deploy.tracking.motion import Thumbnails
 from jnn_deploy.tracking.novelty import Novelty, View, novelty
 
+MOST_HELD = 32  # frames of a file, into which an object can be followed back
+_LITTLE = 0.1  # of a frame
+_LONGEST_WAIT = 2.5  # intervals, so one search at most is skipped
 _WHOLE_EVERY = 10  # regular searches, however little has changed. Rejections last as long.
 _CHECKS = 3  # in each interval. At 0.5 s, none of the usual frame rates then leaves over 0.2 s.
 _ROUNDING = 1e-3  # seconds, in a frame's time
@@ -67,28 +70,39 @@ class Timetable:
 
     def plan(self, frame: FollowedFrame, slowing: float = 1.0) -> Plan:
         """For a frame that is due."""
-        if self._is_regular_due(frame.now.time, slowing):
-            return self.plan_regular(frame)
-        assert self._checked is not None
-        before = self._checked.frame
-        new = self._check(frame)
-        areas = WHOLE if new is None else _unexplained_areas(new, before, frame)
-        if areas == []:
+        is_regular = self._is_regular_due(frame.now.time, slowing)
+        unexplained = self._check(frame)
+        if is_regular and not (unexplained == [] and self._can_wait(frame)):
+            return self._regular(frame, self._changed_areas(frame))
+        if is_regular:
+            self._searched_at = frame.now.time
+        if unexplained == []:
             return Plan(None, regular=False)
-        if areas is WHOLE or not _is_on_cpu(frame):
+        if unexplained is WHOLE or not _is_on_cpu(frame):
             return self._regular(frame, WHOLE)
-        return Plan(Request(frame.timed.image, frame.search, areas), regular=False)
+        return Plan(Request(frame.timed.image, frame.search, unexplained), regular=False)
 
-    def plan_regular(self, frame: FollowedFrame) -> Plan:
-        """A fixed camera is searched only where it has changed since the last regular search."""
+    def plan_last(self, frame: FollowedFrame) -> Plan:
+        """For the last frame of a shot."""
         self._check(frame)
+        return self._regular(frame, self._changed_areas(frame))
+
+    def _can_wait(self, frame: FollowedFrame) -> bool:
+        """A file may skip a search if little has come into view: the next is followed back here."""
+        if frame.timed.live or self._unsearched is None or self._unsearched.new.mean() > _LITTLE:
+            return False
+        waited = frame.now.time + self.every - self._whole_at
+        return waited < min(_LONGEST_WAIT * self.every, (MOST_HELD - 2) * frame.timed.duration)
+
+    def _changed_areas(self, frame: FollowedFrame) -> Areas:
+        """Since the last regular search. Where the camera has moved, that is the whole frame."""
         is_whole_due = frame.now.time >= self._whole_at + _WHOLE_EVERY * self.every
-        areas = WHOLE
-        if self._searched is not None and _is_on_cpu(frame) and not is_whole_due:
-            areas = changed_areas(self._searched, frame.thumbnails, frame.region)
+        if self._searched is None or not _is_on_cpu(frame) or is_whole_due:
+            return WHOLE
+        areas = changed_areas(self._searched, frame.thumbnails, frame.region)
         if areas and any(engine.method.resizes for engine in frame.search.engines):
-            areas = WHOLE  # such a model takes as long for a part
-        return self._regular(frame, areas)
+            return WHOLE  # such a model takes as long for a part
+        return areas
 
     def _is_regular_due(self, time: float, slowing: float) -> bool:
         return time >= self._searched_at + self.every * slowing - _ROUNDING
@@ -108,17 +122,17 @@ class Timetable:
         self._unsearched = None
         return Plan(request)
 
-    def _check(self, frame: FollowedFrame) -> Novelty | None:
-        """What is new since the last check, if that can be told. The rejections follow suit."""
+    def _check(self, frame: FollowedFrame) -> Areas:
+        """What is unexplained since the last check, if that can be told. Rejections follow suit."""
         before, self._checked = self._checked, None
         picture = frame.thumbnails.picture
         can_narrow = all(isinstance(engine.method, Narrowing) for engine in frame.search.engines)
         if picture is None or not can_narrow or not self.every:
-            return None
+            return WHOLE
         self._checked = _Checked(frame, View.of(picture))
         if before is None:
             self._forget_rejections(frame)
-            return None
+            return WHOLE
         shift = frame.now.camera - before.frame.now.camera
         new = novelty(before.view, self._checked.view, shift)
         rejected = new.moved(self._rejections.rows)
@@ -128,7 +142,7 @@ class Timetable:
         )
         if frame.now.time >= self._rejecting_since + _WHOLE_EVERY * self.every:
             self._forget_rejections(frame)
-        return new
+        return _unexplained_areas(new, before.frame, frame)
 
     def _forget_rejections(self, frame: FollowedFrame) -> None:
         self._rejections = Rejections()  # a new one, since a camera's search may still hold the old
