@@ -67,7 +67,7 @@ def test_the_server_gives_it(spotter):
 
 def test_a_run_names_the_best_candidate_of_all_its_frames_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jnn_deploy.search.model.open_engine", lambda *_: spots.detector().engine)
+    monkeypatch.setattr("jnn_deploy.search.model.open_engine", lambda **_: spots.detector().engine)
     for name, level in (("a", 80), ("b", 70), ("c", 75)):
         Image.fromarray(faded(level)[..., ::-1]).save(f"{name}.png")
     flags = []

@@ -18,6 +18,7 @@ class Quantisation(Struct, frozen=True):
     weights_only: bool = (
         False  # INT8 needs no calibration, since activations are rounded as it runs
     )
+    outliers: bool = False  # its rare, huge activations mean little, so they may be clipped hard
     mixed: bool = False  # the layers that INT8 leaves in floats gain from BF16
 
 

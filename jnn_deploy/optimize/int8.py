@@ -16,6 +16,7 @@ WEIGHT_LEVELS = 63
 LEAST_SNR = 22.0  # dB: a layer whose input survives rounding worse than this stays in float
 _LEAST_CHANNEL_PAIRS = 2048  # narrower layers gain no speed, and have no redundancy to spare
 _LEAST_SIDE = 32  # of a matrix whose weights alone are rounded
+_RARE = 1e-4  # the share of a tensor's values at each end that are outliers
 _SAMPLED_VALUES = 8192  # of a tensor, from each calibration sample
 RANGES = "jnn.output_ranges"  # a metadata key: the range of each rounded layer's output
 
@@ -34,6 +35,13 @@ class _Record:
         self.channel_means.append(tensor.mean((0, *range(2, tensor.ndim))))
         self.low = min(self.low, float(tensor.min()))
         self.high = max(self.high, float(tensor.max()))
+
+    def drop_outliers(self) -> None:
+        values = np.concatenate(self.values)
+        low, high = np.quantile(values, [_RARE, 1 - _RARE]).tolist()
+        self.low = min(low, 0.0)
+        self.high = max(high, 0.0)
+        self.values = [values.clip(self.low, self.high)]
 
     def scale_and_snr(self) -> tuple[float, float]:
         """The step with the least squared error, clipping at most half of the range."""
@@ -57,6 +65,9 @@ def to_int8(
         n for n in model.graph.node if _is_wide(n, new, how.stems) and n.output[0] not in head
     ]
     records = _calibrate(model, samples, layers)
+    if how.outliers:
+        for record in records.values():
+            record.drop_outliers()
     fits = {node.input[0]: records[node.input[0]].scale_and_snr() for node in layers}
     scales = {name: scale for name, (scale, snr) in fits.items() if snr >= LEAST_SNR}
     chosen = {node.output[0] for node in layers if node.input[0] in scales}

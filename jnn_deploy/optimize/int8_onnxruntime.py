@@ -92,6 +92,12 @@ class _OutputRounding(Rewrite):
         """A rounded output that only a ReLU reads gets a range from zero, which replaces that."""
         return name in self._ranges and self._readers[name] == ["Relu"]
 
+    def _is_never_negative(self, name: str) -> bool:
+        maker = self._makers.get(name)
+        if maker is not None and maker.op_type == "Add":
+            return all(map(self._is_never_negative, maker.input))
+        return maker is not None and maker.op_type == "Relu"
+
     def _dynamic_product(self, node: NodeProto, data: str) -> None:
         levels, step, zero = self._makers[node.input[1]].input
         if self._saturates:
@@ -185,7 +191,11 @@ class _OutputRounding(Rewrite):
     def _unsigned_input(self, node: NodeProto, data: str) -> None:
         """ONNX Runtime converts signed bytes itself only where they have one reader."""
         step = self.array(node.input[1])
-        rounded = add_round_trip(self, data, step, np.uint8(128))
+        zero = np.uint8(128)
+        if self._is_never_negative(node.input[0]):  # then it has twice as many levels
+            step = step * np.float32(127 / 255)
+            zero = np.uint8(0)
+        rounded = add_round_trip(self, data, step, zero)
         self._stand_ins[node.output[0]] = rounded
         self._steps[rounded] = step
 

@@ -62,7 +62,7 @@ def test_what_cannot_be_had_names_the_way_out(case, file, pins, message):
 
 @pytest.mark.parametrize("winner", ["openvino", "Winograd"])
 def test_the_fastest_wins_and_is_remembered(case, monkeypatch, caplog, winner):
-    monkeypatch.setattr(race, "_seconds", lambda engine: 1 if winner in str(engine) else 2)
+    monkeypatch.setattr(race, "_seconds", lambda engine, to_beat: 1 if winner in str(engine) else 2)
     with caplog.at_level(logging.INFO, "jnn_deploy"):
         assert winner in str(open_engine(case("darknet") / "det.onnx", precision="fp32"))
     assert winner in caplog.text
@@ -73,7 +73,7 @@ def test_the_fastest_wins_and_is_remembered(case, monkeypatch, caplog, winner):
 def test_one_slow_spell_does_not_decide_the_race(case, monkeypatch):
     spell = [1.9]
 
-    def seconds(engine):
+    def seconds(engine, to_beat):
         return (spell.pop() if spell else 1.0) if "openvino" in str(engine) else 1.4
 
     monkeypatch.setattr(race, "_seconds", seconds)
@@ -89,7 +89,9 @@ def test_a_cache_that_cannot_be_written_only_costs_time(case, tmp_path):
 def test_a_damaged_cache_is_filled_again(case, tmp_path, monkeypatch):
     from jnn_deploy.bundle import open_bundle
 
-    monkeypatch.setattr(race, "_seconds", lambda engine: 1 if "Winograd" in str(engine) else 2)
+    monkeypatch.setattr(
+        race, "_seconds", lambda engine, to_beat: 1 if "Winograd" in str(engine) else 2
+    )
     path = case("darknet") / "det.json"
     for _ in range(2):
         for backend in ("onnxruntime", "openvino"):

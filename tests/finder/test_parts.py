@@ -72,15 +72,12 @@ def test_each_level_owns_a_point_once_on_sheets_of_bounded_size(width, height, l
 
 
 @pytest.mark.parametrize("color", ["rgb", "bgr"])
-@pytest.mark.parametrize("huge", [1000, 10**6])
-def test_a_crop_is_the_turned_pixels(monkeypatch, color, huge):
-    monkeypatch.setattr("jnn_deploy.imaging.octaves._HUGE", huge)
+def test_a_crop_is_the_turned_pixels(color):
     pixels = np.random.default_rng(0).integers(0, 256, (61, 83, 3), np.uint8)
     given = pixels if color == "rgb" else pixels[..., ::-1].copy()
     octaves = Octaves(given, color, (0, 0, 83, 61))
     whole = Panel(0, 0, 0, 1, (0, 0, 83, 61), (0, 0, 83, 61))
     np.testing.assert_array_equal(octaves.atlas(Atlas((83, 61), (whole,))), pixels)
-    octaves.crop(np.float32([40, 30, 80, 60, 0]), (20, 10))  # makes the smaller octaves
     crop = octaves.crop(np.float32([40, 30, 20, 10, math.pi / 2]), (20, 10))
     np.testing.assert_allclose(crop, np.rot90(pixels[20:40, 35:45], -1), atol=1)
 

@@ -16,6 +16,7 @@ from jnn_deploy.imaging.preprocess import prepare, prepare_all
 from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.models.finder import proposal
 from jnn_deploy.optimize import fp16, graph, int8, winograd
+from jnn_deploy.optimize.int8_onnxruntime import with_rounded_outputs
 from tests.reference.make_case import image
 from tests.support import cases, plain
 from tests.support.commands import ROOT
@@ -89,7 +90,7 @@ def test_int8_is_symmetric_in_seven_bits_and_spares_a_sensitive_layer():
     )
     assert [np.abs(stored[n.input[0]]).max() for n in restoring if n.input[0] in stored] == [63, 63]
     wanted = np.einsum("oc,nchw->nohw", np.linalg.multi_dot(weights[::-1]), samples[1]["x0"])
-    for model in (variant, int8.with_rounded_outputs(variant)):
+    for model in (variant, with_rounded_outputs(variant)):
         error = next(graph.observe(model, samples[1:2], ()))["x4"] - wanted
         assert 0.001 < error.std() / wanted.std() < 0.05
 

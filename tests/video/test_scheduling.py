@@ -51,9 +51,9 @@ def test_a_fixed_camera_is_searched_where_it_changed_and_that_is_not_searched(fi
 
     areas, submit = [], BoundSearch.submit
 
-    def recording(self, frames, stream=None, within=None):
+    def recording(self, frames, stream=None, within=None, rejections=None):
         areas.extend([within] * len(frames))
-        return submit(self, frames, stream, within)
+        return submit(self, frames, stream, within, rejections)
 
     monkeypatch.setattr(BoundSearch, "submit", recording)
     results = list(finder.stream(Source(map(frame, range(17)), fps=10), Query.of(mark("52"), "52")))

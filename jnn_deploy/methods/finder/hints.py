@@ -18,6 +18,8 @@ def finder_hints(spec: FinderSpec, roles: tuple[str, ...]) -> Hints:
     max_width, max_height = spec.sheet
     sizes = len(spec.sizes)  # templates of one example at one angle
     usual_pairs = _USUAL_CROPS * MOST_RIVALS
+    # A crop is scaled by its contrast, so a speck on a plain one gives huge activations.
+    embedding = Quantisation(stems=True, head=True, outliers=True)
     return Hints(
         heavy_roles=("frame", "joint", *spec.embedders, "compare"),
         open_roles=roles,
@@ -25,7 +27,8 @@ def finder_hints(spec: FinderSpec, roles: tuple[str, ...]) -> Hints:
         sliding_role="joint",
         quantisation=Quantisation(stems=True, head=True),
         # In INT8 the comparison takes look-alikes for each other, so it stays in floats.
-        quantisation_by_role={"compare": Quantisation(stems=True, floats=True)},
+        quantisation_by_role={"compare": Quantisation(stems=True, floats=True)}
+        | dict.fromkeys(spec.embedders, embedding),
         axes={
             "queries": (1, _USUAL_QUERIES, MAX_EXAMPLES),
             "examples": (1, _USUAL_QUERIES, MAX_EXAMPLES),

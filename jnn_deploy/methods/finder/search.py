@@ -132,9 +132,10 @@ class Cascade(Generic[A]):
             crops = self._ops.warp(self._regions, batch, spec.crop, spec.crop / spec.window)
             embedded = self._run(embedder, crops=crops)
             pairs = self._run("pairs", rows=batch, likeness=embedded["likeness"], slots=slots)
-            chosen = pairs.pop("chosen")
+            chosen = pairs["chosen"]
+            indices = {name: pairs[name] for name in ("pair_crops", "pair_examples")}
             known = {**self._shared_inputs, **embedded}
-            return [self._ops.run_for_chosen("compare", known, pairs, chosen), chosen]
+            return [self._ops.run_for_chosen("compare", known, indices, chosen), chosen]
 
         answers, chosen = self._ops.in_batches(compare, windows)
         return self._run("correct", rows=windows, answers=answers, chosen=chosen)

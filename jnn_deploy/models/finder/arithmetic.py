@@ -37,7 +37,8 @@ UNSETTLED_LOGITS = (-2.5, 3.0)  # between these, a better window may change the 
 UNSETTLED_STEP = 0.06  # a correction from which the verifier has not seen the right window yet
 LEAD_BY_LOGIT = 0.02  # a surer window is compared with rivals that are so much less alike
 PROMISE_OF_EARLIER = 0.28  # the weight of a window's logit from the stage before
-PROMISE_OF_SIZE = 0.88  # and of each octave of a window's size
+PROMISE_OF_SIZE = 0.88  # and of each octave by which it is larger than usual
+PROMISE_OF_STEP = 3.0  # and of its correction: a logit on a misplaced window is too low
 LONG_ASPECTS = (2.5, 8.0)  # between these, the verifier loses its sense of an object's thickness
 SHAPE_NOISE = 0.35  # its error then, in the logarithm of the aspect ratio
 TILT_NOISE = 0.04  # and in the angle and the skew
@@ -217,7 +218,17 @@ def _promise(before: Tensor, after: Tensor, traits: Tensor) -> Tensor:
     """A logit that foretells which windows will end as detections, if they are verified again."""
     verified = column(after, row.LOGIT) - column(traits, Trait.SCORE_OFFSET)
     earlier = PROMISE_OF_EARLIER * column(before, row.LOGIT)
-    return verified + earlier + PROMISE_OF_SIZE * _octaves(after[:, row.POSE])
+    for_size = PROMISE_OF_SIZE * _octaves(after[:, row.POSE]).clamp(min=0)
+    for_step = PROMISE_OF_STEP * _step(before, after)
+    return verified + earlier + for_size + for_step
+
+
+def _step(before: Tensor, after: Tensor) -> Tensor:
+    """The largest part of each window's correction: a shift, a log stretch or a turn."""
+    old, new = before[:, row.POSE], after[:, row.POSE]
+    shift = (new[:, :2] - old[:, :2]) / old[:, 2:4]
+    stretch = (new[:, 2:4] / old[:, 2:4]).log()
+    return torch.cat([shift, stretch, new[:, 4:] - old[:, 4:]], 1).abs().amax(1, keepdim=True)
 
 
 def _steadied(window: Tensor, skew: Tensor, traits: Tensor) -> tuple[Tensor, Tensor]:
@@ -247,14 +258,10 @@ def _is_unsettled(before: Tensor, after: Tensor, traits: Tensor) -> Tensor:
 
     An example that may lie at any angle is left out: with such freedom, look-alikes gain most.
     """
-    old, new = before[:, row.POSE], after[:, row.POSE]
-    shift = (new[:, :2] - old[:, :2]) / old[:, 2:4]
-    stretch = (new[:, 2:4] / old[:, 2:4]).log()
-    step = torch.cat([shift, stretch, new[:, 4:] - old[:, 4:]], 1).abs().amax(1, keepdim=True)
     logit = column(after, row.LOGIT)
     in_doubt = (logit > UNSETTLED_LOGITS[0]) & (logit < UNSETTLED_LOGITS[1])
     face_on = column(traits, Trait.REACH) < math.radians(FACE_ON_ROTATION + 0.5)
-    return in_doubt & (step > UNSETTLED_STEP) & face_on
+    return in_doubt & (_step(before, after) > UNSETTLED_STEP) & face_on
 
 
 def _only(rows: Tensor, wanted: Tensor) -> Tensor:
