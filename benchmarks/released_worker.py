@@ -7,6 +7,7 @@ import functools
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,13 @@ _CLIP_QUERIES = 12
 
 
 @functools.cache
-def detector_in(backend: str, precision: str) -> Detector:
-    return Detector(backend=backend, precision=precision, device="cpu")
+def detector_in(backend: str, precision: str, model: str | None = None) -> Detector:
+    return Detector(model, backend=backend, precision=precision, device="cpu")
+
+
+@functools.cache
+def described(detector: Detector, words: str) -> Query:
+    return detector.describe(words)
 
 
 @functools.cache
@@ -48,10 +54,36 @@ def time_clip(folder: Path, backend: str, clip: str) -> tuple[float, Detector]:
     return (time.perf_counter() - began) / frames, detector
 
 
+def time_words(folder: Path, backend: str, words: str) -> tuple[float, Detector]:
+    detector = detector_in(backend, "auto", "kinds")
+    query = described(detector, words)
+    frame = np.array(Image.open(folder / "frame.png"))
+    detector.engine.seconds.clear()
+    began = time.perf_counter()
+    detector.detect(frame, query, exclusive=True)
+    return time.perf_counter() - began, detector
+
+
+def boxes_in(folder: Path, backend: str, labelled: str) -> list[list[list[float]]]:
+    """For each frame of a whole clip, rows of x1, y1, x2, y2, confidence and class_id."""
+    queries = queries_of(folder, labelled, _CLIP_QUERIES)
+    path = folder / f"{labelled}.mp4"
+    results = detector_in(backend, "auto").stream(path, queries, track=True, exclusive=True)
+    found = [result.detections for result in results]
+    return [np.column_stack([x.xyxy, x.confidence, x.class_id]).tolist() for x in found]
+
+
 def main(folder: Path) -> None:
     for line in sys.stdin:
         job = json.loads(line)
-        timed = time_clip if "clip" in job else time_search
+        if "labelled" in job:
+            print(json.dumps(boxes_in(folder, **job)), flush=True)
+            continue
+        timed: Callable[..., tuple[float, Detector]] = time_search
+        if "clip" in job:
+            timed = time_clip
+        elif "words" in job:
+            timed = time_words
         seconds, detector = timed(folder, **job)
         stages = {name: round(1000 * spent, 1) for name, spent in detector.engine.seconds.items()}
         answer = {"seconds": seconds, "stages": stages, "engine": str(detector.engine)}

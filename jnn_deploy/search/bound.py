@@ -75,7 +75,7 @@ class BoundSearch:
         self.names = names or dict(zip(queries, names_of(list(queries.values())), strict=True))
         self._own = own
         self._models_for = models_for
-        self._warning_log = own.warning_log
+        self.warning_log = own.warning_log
         self._warnings_by_size: dict[tuple[int, int], tuple[str, ...]] = {}
 
         models_by_class = {class_id: models_for(query) for class_id, query in queries.items()}
@@ -174,7 +174,7 @@ class BoundSearch:
         for frame in frames:
             warnings: list[str] = []
             ready.append(self.engine.take(frame, self.options.color, warn=warnings.append))
-            self._warning_log.add(warnings)
+            self.warning_log.add(warnings)
             all_warnings.append([*warnings, *self.warnings(size_of(ready[-1]))])
         return ready, all_warnings
 
@@ -214,7 +214,7 @@ class BoundSearch:
             warnings = tuple(itertools.chain.from_iterable(each))
             if len(self._warnings_by_size) < _MOST_KEPT_SIZES:
                 self._warnings_by_size[size] = warnings
-            self._warning_log.add(warnings)
+            self.warning_log.add(warnings)
         return warnings
 
     def detections_of(self, found: Found, warnings: Sequence[str]) -> Detections:
@@ -223,7 +223,7 @@ class BoundSearch:
             cut_off = [_TOO_MANY]
         elif found.overflowed:
             cut_off = [_NO_ROOM]
-        self._warning_log.add(cut_off)
+        self.warning_log.add(cut_off)
         rows = found.rows[:MOST_OBJECTS]
         return Detections.from_rows(rows, self.names, [*warnings, *cut_off], found.best)
 

@@ -100,6 +100,7 @@ class Cameras:
             dropped=counters.dropped.get(name, 0),
             searches=counters.searches.get(name, 0),
             reconnections=counters.reconnections.get(name, 0),
+            behind=name in counters.behind,
             places=schema.DrawnRegions.of(events.scaled(drawn, name)),
             fixed_places=schema.DrawnRegions.of(events.scaled(events.regions, name)),
             totals=totals,
@@ -119,9 +120,12 @@ class Cameras:
         """Prometheus calls this."""
         every = list(map(self.facts, self.names))
         online = GaugeMetricFamily("jnn_source_online", "1 if it gives frames", labels=["source"])
+        behind = GaugeMetricFamily("jnn_source_behind", "1 if not kept up with", labels=["source"])
         for each in every:
             online.add_metric([each.name], each.state == "online")
+            behind.add_metric([each.name], each.behind)
         yield online
+        yield behind
         for key in ("frames", "dropped", "searches", "reconnections"):
             family = CounterMetricFamily(f"jnn_source_{key}", key.title(), labels=["source"])
             for each in every:

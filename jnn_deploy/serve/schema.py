@@ -52,6 +52,7 @@ class SourceFacts(BaseModel):
     dropped: int
     searches: int
     reconnections: int
+    behind: bool = Field(description="The server cannot keep up with it, and may miss objects.")
     places: DrawnRegions
     fixed_places: DrawnRegions = Field(description="Those of --line and --zone.")
     totals: dict[str, dict[str, int]]

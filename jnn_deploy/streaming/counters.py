@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,7 @@ class Counters:
     reconnections: dict[str, int]
     searches: dict[str, int] = field(default_factory=dict)  # frames that were searched whole
     slowing: float = 1.0  # cameras are searched this many times less often than was asked
+    behind: tuple[str, ...] = ()  # the live sources that the machine does not keep up with
 
     def __str__(self) -> str:
         parts = [f"{self.fps:.1f} fps", f"latency {1000 * self.latency:.0f} ms"]
@@ -51,7 +52,7 @@ class Meter:
         if result.timed.resumed and result.live:
             self._reconnections[result.source] += 1
 
-    def read(self, dropped: Mapping[str, int], slowing: float) -> Counters:
+    def read(self, dropped: Mapping[str, int], slowing: float, behind: Sequence[str]) -> Counters:
         times, latencies = np.array(list(self._recent) or [(0.0, 0.0)]).T
         return Counters(
             frames=self._frames,
@@ -62,4 +63,5 @@ class Meter:
             reconnections=dict(self._reconnections),
             searches=dict(self._searches),
             slowing=slowing,
+            behind=tuple(behind),
         )

@@ -24,6 +24,7 @@ from jnn_deploy.search.result import Result, StreamItem, result_of
 from jnn_deploy.search.searcher import Searcher
 from jnn_deploy.sources.timed import Ended, Item, Skipped, TimedFrame
 from jnn_deploy.streaming.camera_turns import CameraTurns
+from jnn_deploy.streaming.pace import Pace, falling_behind
 from jnn_deploy.streaming.spreading import Spreader
 from jnn_deploy.tracking.follower import Follower
 from jnn_deploy.tracking.following import follow
@@ -40,6 +41,7 @@ class _Video:
     follower: Follower | None  # None if every frame is searched
     tracker: Tracker | None  # None if no ids are wanted
     skipped: deque[Skipped] = field(default_factory=deque)  # they wait for the frames before them
+    pace: Pace = field(default_factory=Pace)  # if it is live
 
 
 class Batch(NamedTuple):
@@ -62,6 +64,7 @@ class Scheduler:
         self.searcher = Searcher()
         self.cameras = CameraTurns(self.searcher)
         self._options = options
+        self._warning_log = search.warning_log
         self._search_every = _search_every(search, options)
         can_follow = all(
             "search_every" in engine.method.supported_options for engine in search.engines
@@ -87,6 +90,11 @@ class Scheduler:
     def add_video(self, name: str) -> None:
         self._added += 1
         self._videos[name] = self._new_video(ids=itertools.count(_IDS_A_SOURCE * self._added))
+
+    @property
+    def behind(self) -> list[str]:
+        """The live sources that it does not keep up with."""
+        return [name for name, video in list(self._videos.items()) if video.pace.is_behind]
 
     def prepare(self, timed: TimedFrame) -> None:
         """On the source's own thread."""
@@ -136,6 +144,7 @@ class Scheduler:
         for item in batch.searched:
             if isinstance(item, TimedFrame):
                 request, found = next(answers)
+                self._keep_pace(item, examined=True, interval=0)
                 finished.append(self._tracked(result_of(request.search, item, found)))
             else:
                 finished.append(item)
@@ -214,9 +223,11 @@ class Scheduler:
         """The results that are final, in order with the skipped frames between them."""
         skipped = self._videos[source].skipped
         finished: list[StreamItem] = []
-        for frame in self._follower(source).take_settled():
+        follower = self._follower(source)
+        for frame in follower.take_settled():
             while skipped and skipped[0].timed.index < frame.timed.index:
                 finished.append(skipped.popleft())
+            self._keep_pace(frame.timed, frame.examined, follower.timetable.interval)
             rows, tracklets = frame.final()
             found = Found(rows, frame.best, frame.overflowed)
             result = result_of(frame.search, frame.timed, found, frame.searched)
@@ -227,6 +238,17 @@ class Scheduler:
             finished += skipped
             skipped.clear()
         return finished
+
+    def _keep_pace(self, timed: TimedFrame, examined: bool, interval: float) -> None:
+        """A live frame gets a warning for as long as its source is not kept up with."""
+        if not timed.live:
+            return
+        pace = self._videos[timed.source].pace
+        pace.count(timed, examined, interval)
+        if pace.is_behind:
+            warning = falling_behind(timed.source)
+            timed.warnings += (warning,)
+            self._warning_log.add([warning])
 
     def _tracked(self, result: Result, hints: FollowerHints | None = None) -> Result:
         if not self._options.track:

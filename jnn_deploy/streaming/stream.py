@@ -158,7 +158,8 @@ class Stream:
 
     @property
     def counters(self) -> Counters:
-        return self._meter.read(self._pipeline.dropped, self._scheduler.cameras.slowing)
+        scheduler = self._scheduler
+        return self._meter.read(self._pipeline.dropped, scheduler.cameras.slowing, scheduler.behind)
 
     @property
     def seconds(self) -> dict[str, float]:

@@ -31,6 +31,7 @@ class FollowedFrame:
     thumbnails: Thumbnails
     motion: Motion = field(default_factory=Motion.none)  # since the frame before
     searched: bool = False  # all of it
+    examined: bool = False  # it was checked, and a search of it was begun if one was needed
     awaits_search: bool = False  # a camera's first search for some query is still running
     found: dict[Tracklet, Floats] = field(default_factory=dict)
     best: Rows = field(default_factory=row.no_rows)  # each query's best candidate in a search

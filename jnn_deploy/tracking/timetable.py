@@ -50,6 +50,11 @@ class Timetable:
         self._rejecting_since = -math.inf
         self._unsearched: Novelty | None = None  # since the last whole search, as of that frame
 
+    @property
+    def interval(self) -> float:
+        """Seconds between the frames that are due."""
+        return self.every if self._checked is None else self.every / _CHECKS
+
     def ask_for_whole_search(self) -> None:
         """At the next chance."""
         self._searched_at = -math.inf
@@ -66,10 +71,11 @@ class Timetable:
             return True
         if self._checked is None:
             return False
-        return time >= self._checked.frame.now.time + self.every * slowing / _CHECKS - _ROUNDING
+        return time >= self._checked.frame.now.time + self.interval * slowing - _ROUNDING
 
     def plan(self, frame: FollowedFrame, slowing: float = 1.0) -> Plan:
         """For a frame that is due."""
+        frame.examined = True
         is_regular = self._is_regular_due(frame.now.time, slowing)
         unexplained = self._check(frame)
         if is_regular and not (unexplained == [] and self._can_wait(frame)):

@@ -91,7 +91,7 @@ class Finder(Model[FinderSettings], Stages):
                 first_look="screen",
                 first_rivals=3,
                 least_lead=-0.1,
-                least_promise=-2.5,
+                least_promise=-2.35,
                 further_promise=-2.2,
             )
         return replace(super().manifest(), spec=msgspec.to_builtins(spec))

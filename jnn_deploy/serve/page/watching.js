@@ -79,7 +79,10 @@ async function showFrame(signal) {
   setFinds(source.state === "online" ? JSON.parse(response.headers.get("Detections")) : null);
   showPicture(picture, picture.width, picture.height);
   picture.close();
-  if (source.state !== watch.state) tell(`${source.name}: ${(watch.state = source.state)}`, source.state !== "online");
+  const isBehind = source.state === "online" && source.behind;
+  const state = isBehind ? "online, but the server cannot keep up, so it may miss objects" : source.state;
+  if (state !== watch.state) tell(`${source.name}: ${state}`, state !== "online");
+  watch.state = state;
 }
 
 async function showWall(signal) {
