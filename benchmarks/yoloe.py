@@ -21,21 +21,22 @@ from jnn_deploy._support.telemetry import import_onnxruntime
 from jnn_deploy.cli.common import Command
 from jnn_deploy.imaging.images import to_picture
 
+_NETWORKS = ("yoloe-26n-seg", "yoloe-26n")  # as its weights are published, and without masks
 _QUERIES = 16
 _PROMPT_WIDTH = 512
 # Its input's height and width, and our `min_size` that matches that.
 _SIZES = {"1080p": ((1088, 1920), None), "640 px": ((384, 640), 72)}
 
 
-def network(shape: tuple[int, int], folder: Path) -> Callable[[], object]:
+def network(name: str, shape: tuple[int, int], folder: Path) -> Callable[[], object]:
     os.environ["YOLO_OFFLINE"] = "true"
     os.environ["YOLO_CONFIG_DIR"] = str(folder)
     from ultralytics import YOLOE
 
-    model = YOLOE("yoloe-26n.yaml")
+    model = YOLOE(f"{name}.yaml")
     names = [str(number) for number in range(_QUERIES)]
     model.set_classes(names, torch.randn(1, _QUERIES, _PROMPT_WIDTH))
-    model.model.yaml["yaml_file"] = str(folder / "yoloe-26n.yaml")  # it exports beside that
+    model.model.pt_path = str(folder / f"{name}.pt")  # it exports beside that
     exported = model.export(format="onnx", imgsz=shape, simplify=False, verbose=False)
 
     ort = import_onnxruntime()
@@ -58,14 +59,11 @@ def main(data: Path, runs: int, out: Path) -> None:
     rows = {}
     with tempfile.TemporaryDirectory() as folder, Detector(device="cpu") as finder:
         for name, (shape, min_size) in _SIZES.items():
-            search = finder.bind(queries, min_size=min_size, exclusive=True, color="rgb")
-            calls = {"YOLOE": network(shape, Path(folder)), "ours": partial(search, frame)}
-            ms = setting.medians(calls, runs)
-            rows[name] = {
-                "YOLOE-26n, ms": round(ms["YOLOE"], 1),
-                "ms": round(ms["ours"], 1),
-                "x": round(ms["YOLOE"] / ms["ours"], 2),
-            }
+            search = finder.bind(queries, min_size=min_size, exclusive=True)
+            calls = {each: network(each, shape, Path(folder)) for each in _NETWORKS}
+            ms = setting.medians(calls | {"ours": partial(search, frame)}, runs)
+            rows[name] = {f"{each}, ms": round(time, 1) for each, time in ms.items()}
+            rows[name] |= {f"x {each}": round(ms[each] / ms["ours"], 2) for each in _NETWORKS}
     setting.report(out / "yoloe.json", {"size": rows})
 
 

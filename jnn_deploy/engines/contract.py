@@ -92,7 +92,7 @@ class Engine(ABC):
 
     @property
     def frames_at_once(self) -> int:
-        """How many frames are best searched side by side, each on one of `lanes.frame_lanes`."""
+        """How many frames are best searched side by side, each on a lane of its own."""
         return 1
 
     def search(self, frames: Sequence[AnyFrame], bound: Bound, job: Job) -> list[Rows]:

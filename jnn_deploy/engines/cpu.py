@@ -15,7 +15,7 @@ from jnn_deploy.engines import crowds
 from jnn_deploy.engines.base import CpuBackend, HostArray, Resident
 from jnn_deploy.engines.contract import Engine, Handle
 from jnn_deploy.engines.host_ops import HostOps
-from jnn_deploy.engines.lanes import has_one_core
+from jnn_deploy.engines.lanes import as_lane, is_lane
 from jnn_deploy.geometry.rows import ALIVE, LOGIT, Floats, Rows
 from jnn_deploy.imaging.frames import AnyFrame, Frame, HostFrame
 from jnn_deploy.imaging.images import Color, Pixels
@@ -45,7 +45,7 @@ class CpuEngine(Engine):
     @property
     def lanes(self) -> int:
         """That the calling thread may keep busy."""
-        return 1 if has_one_core() else self.backend.lanes
+        return 1 if is_lane() else self.backend.lanes
 
     @property
     def frames_at_once(self) -> int:
@@ -87,8 +87,7 @@ class CpuEngine(Engine):
 
     def _run(self, role: str, feeds: dict[str, Resident]) -> list[Floats]:
         arrays = cast(dict[str, HostArray], feeds)
-        shares_cores = has_one_core() or role in self.backend.hints.batched_roles
-        if shares_cores and self.backend.lanes > 1:
+        if is_lane() and self.backend.lanes > 1:
             return self.backend.run(role, arrays, one_core=True)
         with self._graph_locks[role]:
             return self.backend.run(role, arrays)
@@ -97,6 +96,8 @@ class CpuEngine(Engine):
         self, work: Callable[[Rows], Sequence[HostArray]], parts: Sequence[Rows], lanes: int
     ) -> list[Sequence[HostArray]]:
         """The results in order. The caller is a lane too, so tracking never waits for a search."""
+        if lanes == 1:
+            return [work(part) for part in parts]
         done: dict[int, Sequence[HostArray]] = {}
         waiting = deque(enumerate(parts))
 
@@ -106,7 +107,8 @@ class CpuEngine(Engine):
                     number, part = waiting.popleft()
                 except IndexError:
                     return
-                done[number] = work(part)
+                with as_lane():
+                    done[number] = work(part)
 
         helpers = self._helpers
         others = [helpers.submit(lane) for _ in range(lanes - 1)] if helpers else []

@@ -1,23 +1,25 @@
-"""Threads that each search a frame of their own, on one core.
+"""A lane is a thread that runs graphs on one core, beside other lanes.
 
-Whole frames side by side scale with the cores, which the steps of one frame do not.
+Whole frames or batches of crops side by side scale with the cores, which one small graph does not.
 """
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _local = threading.local()
 
 
-def frame_lanes(count: int) -> ThreadPoolExecutor:
-    """Its threads start when they are first needed."""
-    return ThreadPoolExecutor(count, "jnn-lane", initializer=_keep_to_one_core)
+@contextmanager
+def as_lane() -> Iterator[None]:
+    """Inside this, the calling thread is one."""
+    was_lane = is_lane()
+    _local.is_lane = True
+    try:
+        yield
+    finally:
+        _local.is_lane = was_lane
 
 
-def has_one_core() -> bool:
-    """Whether the calling thread is such a lane."""
-    return getattr(_local, "has_one_core", False)
-
-
-def _keep_to_one_core() -> None:
-    _local.has_one_core = True
+def is_lane() -> bool:
+    return getattr(_local, "is_lane", False)

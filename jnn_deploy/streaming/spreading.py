@@ -1,9 +1,9 @@
 """Spreads the searches of files' frames over a CPU's cores, with a frame on each."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
-from jnn_deploy.engines.lanes import frame_lanes
+from jnn_deploy.engines.lanes import as_lane
 from jnn_deploy.search import requests
 from jnn_deploy.search.nearest import Found
 from jnn_deploy.search.requests import Request
@@ -14,7 +14,7 @@ _MOST_PIXELS = 16_000_000  # a larger frame has all the cores, as several would 
 class Spreader:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
-        self._pool = frame_lanes(lanes)
+        self._pool = ThreadPoolExecutor(lanes, "jnn-lane")  # it starts threads on demand
         self._started: list[Future[Found]] = []  # the last batch
 
     def start(self, asked: Sequence[Request]) -> Callable[[], list[Found]]:
@@ -37,5 +37,6 @@ def _suits_a_lane(request: Request) -> bool:
 
 
 def _search(request: Request) -> Found:
-    (found,) = requests.start([request])()
+    with as_lane():
+        (found,) = requests.start([request])()
     return found

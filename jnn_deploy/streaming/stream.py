@@ -227,10 +227,12 @@ class Stream:
 
 
 def _read_ahead(batch_size: int, lanes: int, follows: bool, readers: Sequence[Reader]) -> int:
-    """How many frames a file's reader may have waiting."""
+    """How many items a file's reader may have waiting."""
     if follows and len(readers) == 1:
         return _FOLLOWED_AHEAD
-    return max(3, min(batch_size, 8), 2 * lanes)
+    if lanes > 1:
+        return 4 * lanes  # two batches of photos, each with its `Ended`
+    return max(3, min(batch_size, 8))
 
 
 def _least_symbol_size(queries: Sequence[Query], search: Search) -> float:
