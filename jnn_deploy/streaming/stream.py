@@ -17,7 +17,7 @@ from jnn_deploy.query import Query, listed, names_of
 from jnn_deploy.search.bound import BoundSearch
 from jnn_deploy.search.result import Result, StreamItem
 from jnn_deploy.search.searcher import Searcher
-from jnn_deploy.sources.readers import PdfFile, Reader, Reading, Sources, open_sources
+from jnn_deploy.sources.readers import PdfFile, Reading, Sources, open_sources
 from jnn_deploy.sources.timed import Ended, failure
 from jnn_deploy.streaming.counters import Counters, Meter
 from jnn_deploy.streaming.pipeline import Pipeline
@@ -26,7 +26,6 @@ from jnn_deploy.streaming.scheduler import Scheduler
 log = logging.getLogger("jnn_deploy")
 _SYMBOL = 24  # pixels: a symbol is no larger for being on a large page
 _CAMERAS_TO_COME = 8  # that an endless stream makes room for in a batch
-_FOLLOWED_AHEAD = 12  # frames, so that decoding fills the cores between two searches and during one
 Items = Generator[StreamItem, None, None]
 
 
@@ -206,13 +205,16 @@ class Stream:
             batch_size = max(batch_size, sum(reader.live for reader in self.readers))
             if options.endless:
                 batch_size = max(batch_size, _CAMERAS_TO_COME)
+        batch_size = options.batch or batch_size
+        # Lanes need two batches at hand, and each photo comes with an `Ended`.
+        read_ahead = max(3, min(batch_size, 8), 4 * lanes if lanes > 1 else 0)
         return Pipeline(
             self.readers,
             reading,
             self._scheduler,
-            batch_size=options.batch or batch_size,
+            batch_size=batch_size,
             overlap=(engine.stream is not None or lanes > 1) and not follows,
-            read_ahead=_read_ahead(options.batch or batch_size, lanes, follows, self.readers),
+            read_ahead=read_ahead,
             endless=options.endless,
         )
 
@@ -224,15 +226,6 @@ class Stream:
         if self._results is None:
             self._results = (item for item in self.events() if isinstance(item, Result))
         return self._results
-
-
-def _read_ahead(batch_size: int, lanes: int, follows: bool, readers: Sequence[Reader]) -> int:
-    """How many items a file's reader may have waiting."""
-    if follows and len(readers) == 1:
-        return _FOLLOWED_AHEAD
-    if lanes > 1:
-        return 4 * lanes  # two batches of photos, each with its `Ended`
-    return max(3, min(batch_size, 8))
 
 
 def _least_symbol_size(queries: Sequence[Query], search: Search) -> float:
