@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 STEPS = ("parity", "own", "clip", "benchmark", "tests", "sanitizer")
 # A machine for torch may lack these.
-PACKAGES = ("av", "msgspec", "onnxscript", "platformdirs", "tokenizers")
+PACKAGES = ("av", "msgspec", "numba", "onnxscript", "platformdirs", "tokenizers")
 STEP_SECONDS = 470
 OPTIONAL = ("tensorrt", "pycuda", "cupy", "PyNvVideoCodec")
 

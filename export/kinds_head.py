@@ -45,7 +45,7 @@ class Remembering(Torch):
         super().__init__(*args)
         self._seen: dict[int, list[Floats]] = {}
 
-    def run(self, role: str, feeds: Mapping[str, Any]) -> list[Floats]:
+    def run(self, role: str, feeds: Mapping[str, Any], one_core: bool = False) -> list[Floats]:
         if role != "frame":
             return super().run(role, feeds)
         if (key := hash(feeds["frames"].tobytes())) not in self._seen:

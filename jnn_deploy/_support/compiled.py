@@ -25,15 +25,26 @@ class compiled(Generic[P, R]):
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.dispatcher(*args, **kwargs)
+        try:
+            return self._cached(*args, **kwargs)
+        except OSError:  # the disk is full
+            self._cached = self.uncached
+            return self.uncached(*args, **kwargs)
 
     @functools.cached_property
-    def dispatcher(self) -> Callable[P, R]:
-        jit = functools.partial(_numba().njit, self._function, nogil=True, error_model="numpy")
+    def uncached(self) -> Callable[P, R]:
+        """Also what other compiled functions call, whose own machine code then includes it."""
+        return self._jit(cache=False)
+
+    @functools.cached_property
+    def _cached(self) -> Callable[P, R]:
         try:
-            return jit(cache=True)
-        except RuntimeError:  # it found no folder that it may write to
-            return jit()
+            return self._jit(cache=True)
+        except RuntimeError:  # there is no folder that it may write to
+            return self.uncached
+
+    def _jit(self, cache: bool) -> Callable[P, R]:
+        return _numba().njit(self._function, cache=cache, nogil=True, error_model="numpy")
 
 
 @functools.cache
@@ -41,5 +52,5 @@ def _numba() -> ModuleType:
     import numba
     from numba.extending import typeof_impl
 
-    typeof_impl.register(compiled, lambda called, _: numba.typeof(called.dispatcher))
+    typeof_impl.register(compiled, lambda called, _: numba.typeof(called.uncached))
     return numba

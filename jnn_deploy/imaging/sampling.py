@@ -219,6 +219,6 @@ def _interpolate(
 
 
 @compiled
-def _mixed(first: int, second: int, share: int) -> int:
+def _mixed(first: int, second: int, share: int) -> int | np.int64:
     """With `share` 256ths of the second."""
     return first + (((np.int64(second) - np.int64(first)) * share + 128) >> 8)

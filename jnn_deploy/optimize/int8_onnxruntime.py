@@ -133,7 +133,7 @@ class _OutputRounding(Rewrite):
                 self._pictures[output] = picture._replace(zero=picture.zero + number / picture.step)
 
     def _is_positive_number(self, name: str) -> bool:
-        return name in self.weights and self.array(name).ndim == 0 and self.array(name) > 0
+        return name in self.weights and self.array(name).ndim == 0 and self.array(name).item() > 0
 
     def _picture_input(self, node: NodeProto, picture: _ScaledBytes) -> None:
         """The layer reads the bytes themselves, so the picture never becomes floats."""

@@ -31,7 +31,7 @@ class TimedFrame:
     arrived: float = 0.0  # by time.monotonic
     live: bool = False
     dropped: int = 0  # how many live frames were lost just before it
-    warnings: tuple[str, ...] = ()  # about how it was read
+    warnings: tuple[str, ...] = ()  # about how it was read, or kept up with
 
 
 class Skipped(NamedTuple):

@@ -15,7 +15,7 @@ from jnn_deploy.geometry.rows import Floats, Rows
 from jnn_deploy.imaging import sampling
 from jnn_deploy.imaging.images import Pixels
 
-Affine = NDArray[np.float64]  # [3, 3], on columns of x, y and 1
+Affine = NDArray[np.floating]  # [3, 3], on columns of x, y and 1
 Mask = NDArray[np.bool_]
 
 _CELLS = 480  # along the longer side
@@ -105,7 +105,7 @@ def _enlarged(affine: Affine, factor: float) -> Affine:
     return larger
 
 
-def _aligned(before: View, now: View, shift: Floats) -> tuple[Affine, float]:
+def _aligned(before: View, now: View, shift: NDArray[np.floating]) -> tuple[Affine, float]:
     """The map from `now` back to `before`, and the change of brightness: by Lucas and Kanade.
 
     That map and `shift` are in blocks.

@@ -22,7 +22,35 @@ def _no_gpu_and_no_memory(monkeypatch, tmp_path):
 @pytest.mark.parametrize(("cpu", "wanted"), [(["fp32", "bf16"], "bf16"), (["fp32"], "fp32")])
 def test_an_fp16_bundle_runs_in_bf16_where_the_cpu_has_it(case, monkeypatch, cpu, wanted):
     monkeypatch.setattr(openvino, "precisions", lambda: cpu)
+    monkeypatch.setattr(race, "_seconds", lambda engine, to_beat: 1)
     assert open_engine(case("darknet") / "det.json").precision == wanted
+
+
+@pytest.mark.parametrize(("int8_seconds", "winner"), [(0.7, "int8"), (1.03, "int8"), (1.3, "fp32")])
+def test_the_race_decides_the_finders_precision(monkeypatch, int8_seconds, winner):
+    def seconds(engine, to_beat):
+        return int8_seconds if engine.precision == "int8" else 1
+
+    monkeypatch.setattr(race, "_seconds", seconds)
+    assert open_engine(backend="onnxruntime").precision == winner
+
+
+def test_the_shipped_model_is_opened_only_when_it_is_needed(monkeypatch):
+    opened = []
+
+    def opening(**choice):
+        opened.append(choice)
+        return cases.finder_engine()
+
+    monkeypatch.setattr("jnn_deploy.search.model.open_engine", opening)
+    with Detector(threads=1) as detector:
+        assert (detector.manifest.family, opened) == ("finder", [])
+        assert detector.engine is detector.engine
+    assert [choice["threads"] for choice in opened] == [1]
+    with pytest.raises(JnnError, match="closed"):
+        str(detector.engine)
+    with pytest.raises(JnnError, match="threads must be"):
+        Detector(threads=0)
 
 
 def test_bf16_that_cannot_be_had_is_an_error(case, monkeypatch):

@@ -65,6 +65,41 @@ def test_the_shortlist_has_the_sure_the_best_and_each_examples_best():
     assert living(listed)[:, row.LOGIT].tolist() == [2, 1, -2, -3]
 
 
+def example_traits(count):
+    traits = torch.zeros(count, len(Trait))
+    traits[:, [Trait.FILL_X, Trait.FILL_Y, Trait.TURNS]] = 1
+    traits[:, Trait.INDEX] = traits[:, Trait.QUERY] = torch.arange(float(count))
+    return traits
+
+
+@pytest.mark.parametrize(
+    ("logit", "exception", "wanted"),
+    [(0, None, [0, 1, -1]), (5, None, [0, 1, 2]), (0, "unlike", [0, 1, 2]), (0, "any", [0, 1, 2])],
+)
+def test_a_rival_that_is_far_less_alike_than_the_best_is_not_compared(logit, exception, wanted):
+    traits = example_traits(3)
+    traits[2, Trait.UNLIKE] = exception == "unlike"
+    colouring = torch.zeros(3, 2)
+    colouring[2, 0] = exception == "any"
+    likeness = torch.tensor([[0.5, 1.0, 0.85]])  # the first has proposed the window
+    rows = table((logit, (0, 0, 48, 48, 0), 0, 0))
+    shortcuts = torch.tensor([-0.1, 0, 0])
+    given = rows, likeness, torch.arange(3), traits, limits(), shortcuts, colouring
+    assert arithmetic.pairs(*given)[2].tolist() == [wanted]
+
+
+def test_only_promising_candidates_go_on_to_fine_verification():
+    """The same coarse logit, for a usual one, a sure one, a large one and a misplaced one."""
+    sides_and_logits = [(48, 0), (48, 3), (96, 0), (48, 0)]
+    rows = table(*((logit, (0, 0, side, side, 0), 0, 0) for side, logit in sides_and_logits))
+    answers = torch.zeros(4, 9)
+    answers[:, 0] = -3
+    answers[3, 1] = 0.3
+    given = rows, answers, torch.zeros(4, 1), example_traits(1), limits(second_look=-4)
+    best, *_ = arithmetic.correct(*given, torch.tensor([0, -2.35, 0]))
+    assert best[:, row.LOGIT].tolist() == [row.DEAD, -3, -3, -3]
+
+
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_verdict_is_a_softmax_over_nothing_and_the_rivals_at_its_place(exclusive):
     here = (50, 40, 48, 20, 0)

@@ -260,3 +260,14 @@ def test_int8_needs_no_calibration_and_stays_near_fp32(rounded, kinds, monkeypat
     frames = {"frames": np.asarray(scene().picture)[None]}
     ours, exact = (engine.run("frame", frames)["vectors"] for engine in both)
     assert 0.99 < (ours * exact).sum(1).min() < 1 - 1e-6
+
+
+def test_words_alone_never_open_the_finder(kinds):
+    with Detector(kinds=kinds.engine) as detector:
+        photo = scene().pixels
+        found = detector.detect(photo, BALL, conf=0.01)
+        (result,) = detector.stream([photo], BALL, conf=0.01)
+        assert detector.awaits_use
+    wanted = kinds.detect(photo, BALL, conf=0.01)
+    np.testing.assert_array_equal(found.xyxy, wanted.xyxy)
+    np.testing.assert_array_equal(result.detections.xyxy, wanted.xyxy)

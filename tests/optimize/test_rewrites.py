@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from jnn_deploy import Detector
 from jnn_deploy._support import cache
 from jnn_deploy.bundle import open_bundle
+from jnn_deploy.bundle.hints import Quantisation
 from jnn_deploy.engines.choice import open_engine
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
@@ -17,6 +18,7 @@ from jnn_deploy.models.checkpoint import load_model
 from jnn_deploy.models.finder import proposal
 from jnn_deploy.optimize import fp16, graph, int8, winograd
 from jnn_deploy.optimize.int8_onnxruntime import with_rounded_outputs
+from jnn_deploy.optimize.sliding import as_convolution
 from tests.reference.make_case import image
 from tests.support import cases, plain
 from tests.support.commands import ROOT
@@ -145,17 +147,48 @@ def test_int8_of_the_shipped_model_finds_the_same_box_on_both_cpu_engines(tmp_pa
     assert [makers[name] for name in stem.input[:2]] == ["DequantizeLinear"] * 2
 
 
-def test_templates_built_into_a_convolution_give_the_joints_logits():
-    import onnxruntime
-
-    from jnn_deploy.optimize.sliding import as_convolution
-
-    rng = np.random.default_rng(0)
-    cells = rng.random((1, 4, 6, 7), np.float32)
-    templates = rng.random((3, 101), np.float32)
-    model = as_convolution("cells", 4, templates, int8=False).SerializeToString()
-    (logits,) = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(
-        None, {"cells": cells}
-    )
+@pytest.mark.parametrize("in_int8", [False, True])
+@pytest.mark.parametrize("count", [3, 6, 16, 18])
+def test_templates_built_into_a_convolution_give_the_joints_logits(count, in_int8):
+    rng = np.random.default_rng(count)
+    cells = rng.uniform(-1, 1, (1, 4, 6, 7)).astype(np.float32)
+    templates = rng.uniform(-0.5, 0.5, (count, 101)).astype(np.float32)
+    model = as_convolution("cells", 4, templates, in_int8)
+    if in_int8:
+        model = with_rounded_outputs(model)
+    logits = next(graph.observe(model, [{"cells": cells}], ()))["logits"]
     wanted = proposal.slide(torch.tensor(cells), torch.tensor(templates))[0]
-    np.testing.assert_allclose(logits, wanted, atol=1e-4)
+    np.testing.assert_allclose(logits, wanted, atol=0.2 if in_int8 else 1e-4)
+
+
+@pytest.mark.parametrize(("side", "padding"), [(6, 1), (7, 3), (4, 0)])
+def test_a_stem_in_int8_reads_the_pictures_bytes_at_any_width(side, padding):
+    rng = np.random.default_rng(side)
+    kernels = rng.normal(0, 0.1, (64, 3, side, side)).astype(np.float32)
+    weights = {"kernels": kernels, "top": np.float32(255), "half": np.float32(0.5)}
+    nodes = [
+        helper.make_node("Cast", ["bytes"], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Transpose", ["floats"], ["planes"], perm=[0, 3, 1, 2]),
+        helper.make_node("Div", ["planes", "top"], ["unit"]),
+        helper.make_node("Sub", ["unit", "half"], ["x"]),
+        helper.make_node(
+            "Conv", ["x", "kernels"], ["y"], "stem", pads=[padding] * 4, strides=[4, 4]
+        ),
+    ]
+    given = helper.make_tensor_value_info("bytes", TensorProto.UINT8, [1, "height", "width", 3])
+    made = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    stored = [numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()]
+    model = helper.make_model(
+        helper.make_graph(nodes, "stem", [given], [made], stored),
+        opset_imports=[helper.make_opsetid("", graph.OPSET)],
+        ir_version=graph.IR_VERSION,
+    )
+    pictures = [rng.integers(0, 256, (1, 17, width, 3), np.uint8) for width in range(20, 24)]
+    samples = [{"bytes": picture} for picture in pictures]
+    variant, _ = int8.to_int8(model, samples, Quantisation(stems=True, head=True))
+    rewritten = with_rounded_outputs(variant)
+    assert "Cast" not in {node.op_type for node in rewritten.graph.node}
+    for picture, seen in zip(pictures, graph.observe(rewritten, samples, ()), strict=True):
+        x = torch.tensor(picture).permute(0, 3, 1, 2) / 255 - 0.5
+        wanted = F.conv2d(x, torch.tensor(kernels), stride=4, padding=padding)
+        np.testing.assert_allclose(seen["y"], wanted, atol=0.05)

@@ -59,10 +59,12 @@ def test_a_fixed_camera_is_searched_where_it_changed_and_that_is_not_searched(fi
     results = list(finder.stream(Source(map(frame, range(17)), fps=10), Query.of(mark("52"), "52")))
     assert [result.index for result in results if result.detections] == list(range(7, 17))
     assert [result.index for result in results if result.searched] == [0]
-    whole, (left, top, right, bottom) = areas
+    whole, *parts = areas
     assert whole is None
-    assert 560 < left < 670 < 730 < right < 840
-    assert 60 < top < 170 < 230 < bottom < 340
+    assert len(parts) == 2  # at once, and at the next regular search
+    for left, top, right, bottom in parts:
+        assert 560 < left < 670 < 730 < right < 840
+        assert 60 < top < 170 < 230 < bottom < 340
 
 
 def test_cameras_that_drop_frames_are_searched_less_often_until_they_stop(spotter):

@@ -134,7 +134,7 @@ class Cascade(Generic[A]):
             pairs = self._run("pairs", rows=batch, likeness=embedded["likeness"], slots=slots)
             chosen = pairs["chosen"]
             indices = {name: pairs[name] for name in ("pair_crops", "pair_examples")}
-            known = {**self._shared_inputs, **embedded}
+            known: dict[str, Array] = {**self._shared_inputs, **embedded}
             return [self._ops.run_for_chosen("compare", known, indices, chosen), chosen]
 
         answers, chosen = self._ops.in_batches(compare, windows)
