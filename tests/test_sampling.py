@@ -11,6 +11,11 @@ from jnn_deploy.tracking import patches
 from tests.support.commands import python
 
 SEEDS = range(6)
+REDUCE = """
+import numpy
+from jnn_deploy.imaging.sampling import reduced
+print(reduced(numpy.eye(2, dtype="u1"), 2))
+"""
 
 
 def noise(rng, *channels):
@@ -92,9 +97,14 @@ def test_a_patch_is_found_where_the_picture_has_moved_it(seed):
 )
 def test_a_cache_that_cannot_be_written_only_costs_time(obstacle, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    code = (
-        f"import numpy; from numba.core import caching; {obstacle}\n"
-        "from jnn_deploy.imaging.sampling import reduced\n"
-        "print(reduced(numpy.eye(2, dtype='u1'), 2))"
-    )
-    assert python(code).strip() == "[[0.5]]"
+    assert python(f"from numba.core import caching; {obstacle}\n{REDUCE}").strip() == "[[0.5]]"
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_damaged_cache_is_filled_again(pattern, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    python(REDUCE)
+    (damaged,) = tmp_path.rglob(pattern)
+    damaged.write_bytes(b"")
+    assert [python(REDUCE).strip() for _ in range(2)] == ["[[0.5]]"] * 2
+    assert damaged.stat().st_size > 0

@@ -5,9 +5,11 @@ and keeps the result on disk.
 """
 
 import functools
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,7 +29,9 @@ class compiled(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return self._cached(*args, **kwargs)
-        except OSError:  # the disk is full
+        except (OSError, EOFError, pickle.UnpicklingError):  # the disk is full, or a file damaged
+            with suppress(OSError):
+                cast(Any, self._cached).recompile()  # which empties its cache
             self._cached = self.uncached
             return self.uncached(*args, **kwargs)
 

@@ -32,7 +32,8 @@ class Convolutions(Generic[Compiled]):
     ) -> Compiled | None:
         """It takes the first of the feeds alone. None where the bundle's own graph is to run.
 
-        That depends on sizes, and not on earlier runs, so a frame gives the same result each time.
+        That depends on sizes alone, so a frame gives the same result each time, unless there are
+        more arrays of templates than are kept.
         """
         (cells_name, cells), (_, templates) = feeds.items()
         _, depth, rows, columns = cells.shape

@@ -28,7 +28,7 @@ _MOST_FRAMES = 16  # side by side, for the sake of memory
 
 
 class CpuEngine(Engine):
-    """It takes one frame at a time: a CPU is no faster on a batch, and its caches prefer one."""
+    """A call takes one frame at a time: a CPU is no faster on a batch."""
 
     device = "cpu"
     backend: CpuBackend
@@ -95,7 +95,7 @@ class CpuEngine(Engine):
     def side_by_side(
         self, work: Callable[[Rows], Sequence[HostArray]], parts: Sequence[Rows], lanes: int
     ) -> list[Sequence[HostArray]]:
-        """The results in order. The caller is a lane too, so tracking never waits for a search."""
+        """The results in order. The caller is a lane too, so it never waits for a busy helper."""
         if lanes == 1:
             return [work(part) for part in parts]
         done: dict[int, Sequence[HostArray]] = {}

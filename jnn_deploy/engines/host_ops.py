@@ -104,7 +104,7 @@ class HostOps(Ops[np.ndarray]):
     ) -> Floats:
         wanted = chosen.ravel() >= 0
         wanted_indices = {name: each[wanted] for name, each in indices.items()}
-        computed = super().run_for_chosen(role, known, wanted_indices, chosen)
+        (computed,) = self.run(role, {**known, **wanted_indices}).values()
         output = np.zeros((len(wanted), computed.shape[1]), np.float32)
         output[wanted] = computed
         return output
@@ -114,11 +114,11 @@ class HostOps(Ops[np.ndarray]):
             return candidates
         in_frame = candidates.copy()
         in_frame[:, row.POSE][:, :2] += region[:2]
-        is_new = ~self._rejections.has(in_frame)
+        is_new = ~self._rejections.rule_out(in_frame)
         self.verified = in_frame[is_new]
         return candidates[is_new] if is_new.any() else row.dead_rows(1)
 
-    def room_for(self, values: Floats, above: float, most: int) -> int:
+    def capacity_for(self, values: Floats, above: float, most: int) -> int:
         return min(int(np.count_nonzero(values > above)) + 1, most)  # the last row is then dead
 
     def note_if_full(self, rows: Rows) -> None:

@@ -1,7 +1,6 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
 import io
-import threading
 from collections.abc import Collection, Mapping
 from contextlib import redirect_stdout, suppress
 from functools import partial
@@ -56,9 +55,12 @@ class OnnxRuntime(CpuBackend):
             roles = [role for role in self.manifest.roles if role not in self.hints.lazy_roles]
         self._convolutions = Convolutions["InferenceSession"](int8=True)
         self._sessions: dict[tuple[str, int], InferenceSession] = {}  # by role and threads
-        self._lock = threading.Lock()
         for role in roles:
-            self._session_of(role, threads=1 if role in self.hints.batched_roles else threads)
+            usual_threads = 1 if role in self.hints.batched_roles else threads
+            self._sessions[role, usual_threads] = self._open(role, usual_threads)
+        # With lanes, a graph may be opened once more. By then an export may have replaced its file.
+        names = bundle.names(precision) if self.hints.batched_roles else []
+        self._files = {name: files.HeldFile(bundle.file(name)) for name in names}
 
     @classmethod
     def forms(cls, bundle: Bundle, precision: str) -> list[Form]:
@@ -81,16 +83,31 @@ class OnnxRuntime(CpuBackend):
         return list(self._session_of(role, threads).run(None, feeds))
 
     def _session_of(self, role: str, threads: int) -> "InferenceSession":
-        with self._lock:
-            if (role, threads) not in self._sessions:
-                self._sessions[role, threads] = self._open(role, threads)
-            return self._sessions[role, threads]
+        if (role, threads) not in self._sessions:
+            opened = self._reopen(role, threads) if self._files else self._open(role, threads)
+            self._sessions.setdefault((role, threads), opened)  # another lane may have been first
+        return self._sessions[role, threads]
+
+    def _reopen(self, role: str, threads: int) -> "InferenceSession":
+        """From the files as they were at the start, and never in Winograd's form."""
+        from jnn_deploy.optimize import graph
+
+        def read(name: str) -> bytes:
+            return self._files[name].read()
+
+        model = graph.parse(read(self.manifest.graph(role, self.precision).file), read)
+        if self._is_quantised(role):
+            return self._integer_session(model, threads)
+        return self._session(model.SerializeToString(), threads)
+
+    def _is_quantised(self, role: str) -> bool:
+        return self.precision == "int8" and f"{role}.int8" in self.manifest.graphs
 
     def _open(self, role: str, threads: int) -> "InferenceSession":
         path = self.bundle.graph_file(role, self.precision)
         if self._winograd and role in self.hints.heavy_roles:
             return self._open_winograd(role, threads)
-        if self.precision == "int8" and f"{role}.int8" in self.manifest.graphs:
+        if self._is_quantised(role):
             from jnn_deploy.optimize import graph
 
             return self._integer_session(graph.load(path), threads)

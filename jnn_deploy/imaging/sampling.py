@@ -219,6 +219,7 @@ def _interpolate(
 
 
 @compiled
-def _mixed(first: int, second: int, share: int) -> int | np.int64:
+def _mixed(first: int, second: int, share: int) -> int:
     """With `share` 256ths of the second."""
-    return first + (((np.int64(second) - np.int64(first)) * share + 128) >> 8)
+    rise = np.int64(second) - np.int64(first)  # the difference of two bytes would be unsigned
+    return int(first + ((rise * share + 128) >> 8))

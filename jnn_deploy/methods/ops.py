@@ -116,7 +116,7 @@ class Ops(ABC, Generic[A]):
         """A suppressed table, less what the job's `rejections` hold. It is about to be verified."""
         return candidates
 
-    def room_for(self, values: A, above: float, most: int) -> int:
+    def capacity_for(self, values: A, above: float, most: int) -> int:
         """A length for a table with a row for each of the values `above` that, or else `most`."""
         return most
 

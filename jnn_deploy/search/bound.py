@@ -80,8 +80,8 @@ class BoundSearch:
 
         models_by_class = {class_id: models_for(query) for class_id, query in queries.items()}
         used = list(dict.fromkeys(model for each in models_by_class.values() for model in each))
-        is_spare = own.awaits_use and bool(used) and own not in used
-        self.engine = used[0].engine if is_spare else own.engine  # which takes the frames
+        stays_unopened = own.awaits_use and bool(used) and own not in used
+        self.engine = used[0].engine if stays_unopened else own.engine  # which takes the frames
         _check_supported(options, used or [own])
         self.conf = {
             class_id: _threshold(query, options, models_by_class[class_id][0])

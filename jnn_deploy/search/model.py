@@ -34,7 +34,7 @@ class OpenModel:
         self._choice = EngineChoice(backend, precision, device, threads)
         self._engine: Engine | None = None
         self._is_closed = False
-        # The shipped model may never be needed. With these choices, opening it later cannot fail.
+        # The shipped model may never be needed. These choices can be met on any machine.
         is_usual = (backend, precision) == ("auto", "auto") and device in ("auto", "cpu")
         if engine is None and task == "detector" and is_usual:
             check_threads(threads)

@@ -100,7 +100,7 @@ class Cameras:
             dropped=counters.dropped.get(name, 0),
             searches=counters.searches.get(name, 0),
             reconnections=counters.reconnections.get(name, 0),
-            behind=name in counters.behind,
+            behind=bool(heard) and name in counters.behind,
             places=schema.DrawnRegions.of(events.scaled(drawn, name)),
             fixed_places=schema.DrawnRegions.of(events.scaled(events.regions, name)),
             totals=totals,

@@ -9,7 +9,7 @@ from jnn_deploy.tracking.followed_frame import FollowedFrame
 from jnn_deploy.tracking.follower import Follower
 
 _SLOWEST = 8.0  # times `search_every`
-_SLOWER = 1.25  # after a search during which frames were dropped
+_SLOWER = 1.25  # after a turn during which frames were dropped
 _FASTER = 0.7  # after one with none
 _SILENT = 0.3  # seconds with no frame, after which a camera holds nobody up
 
@@ -36,7 +36,7 @@ class CameraTurns:
         self._searcher = searcher
         self._running: dict[Follower, _Running] = {}
         self._waiting: dict[Follower, _Wait] = {}
-        self._dropped = False  # since the last search began
+        self._dropped = False  # since the last turn began
 
     def attend(self, follower: Follower, frame: FollowedFrame) -> None:
         """With each frame: hand over the finished search, and start another if it is due."""
@@ -72,10 +72,10 @@ class CameraTurns:
     def _start(self, follower: Follower, frame: FollowedFrame) -> None:
         del self._waiting[follower]
         request = follower.timetable.plan(frame, self.slowing).request
-        if request is None:
-            return
         slowing = self.slowing * (_SLOWER if self._dropped else _FASTER)
         self.slowing = min(max(slowing, 1.0), _SLOWEST)
         self._dropped = False
+        if request is None:
+            return
         found = self._searcher.submit(request, lane="cameras")
         self._running[follower] = _Running(frame, follower.cuts, request.is_whole, found)

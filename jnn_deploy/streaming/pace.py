@@ -3,6 +3,7 @@
 from jnn_deploy.sources.timed import TimedFrame
 
 _PERIOD = 4.0  # seconds of the source, over which it is judged
+_LEAST_INTERVALS = 4  # or longer, to hold so many frames that are due
 _MOST_DROPPED = 0.25  # of its frames
 _LEAST_EXAMINED = 0.4  # of those that should have been searched or checked
 
@@ -21,13 +22,14 @@ class Pace:
     def count(self, timed: TimedFrame, examined: bool, interval: float) -> None:
         """A frame should be `examined` every `interval` seconds."""
         if self._since is None or timed.resumed:
+            self.is_behind = False
             self._begin(timed.time)
             return
         self._frames += 1 + timed.dropped
         self._dropped += timed.dropped
         self._examined += examined
         seconds = timed.time - self._since
-        if seconds < max(_PERIOD, _PERIOD * interval):
+        if seconds < max(_PERIOD, _LEAST_INTERVALS * interval):
             return
         wanted = min(self._frames, seconds / interval) if interval else self._frames
         drops_many = self._dropped > _MOST_DROPPED * self._frames

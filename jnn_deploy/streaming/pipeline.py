@@ -20,6 +20,8 @@ from jnn_deploy.streaming.scheduler import Batch, Scheduler
 
 T = TypeVar("T")
 OPEN_FILES = 8
+LEAST_AHEAD = 3  # items that a reader may have waiting
+_PIXELS_AHEAD = 200_000_000
 _POLL = 0.05  # seconds, so that a signal handler need only set a flag
 _LAST_WAIT = 1.8  # seconds for which readers are waited for at the end
 _KEPT_SOUND = 1000  # audio frames of dropped pictures
@@ -165,8 +167,15 @@ class Pipeline:
                     self._replace_stale(inbox, item)
                 elif reader.live and isinstance(item, Skipped) and len(inbox) > 2:
                     continue
-                elif not self._put(inbox, item, self._read_ahead):
+                elif not self._put(inbox, item, self._inbox_length(item)):
                     return
+
+    def _inbox_length(self, item: Item) -> int:
+        """Large pictures are read less far ahead."""
+        if not isinstance(item, TimedFrame):
+            return self._read_ahead
+        height, width, _ = item.image.shape
+        return min(self._read_ahead, max(LEAST_AHEAD, _PIXELS_AHEAD // (height * width)))
 
     def _prepared_items(self, reader: Reader) -> Generator[Item, None, None]:
         reading = self._reading._replace(stop=self._source_stops[reader.name])

@@ -71,8 +71,8 @@ class Scheduler:
         )
         self.follows = can_follow and bool(self._search_every or options.track)
         # A camera's frame must not wait for another, and a followed one needs the one before.
-        in_turn = is_live or (self.follows and bool(videos))
-        lanes = 1 if in_turn else min(engine.frames_at_once for engine in search.engines)
+        one_at_a_time = is_live or (self.follows and bool(videos))
+        lanes = 1 if one_at_a_time else min(engine.frames_at_once for engine in search.engines)
         self.spreader = Spreader(lanes)
         self._videos = self._first_videos(videos, first_id=1)
         self._added = 0

@@ -20,7 +20,7 @@ from jnn_deploy.search.searcher import Searcher
 from jnn_deploy.sources.readers import PdfFile, Reading, Sources, open_sources
 from jnn_deploy.sources.timed import Ended, failure
 from jnn_deploy.streaming.counters import Counters, Meter
-from jnn_deploy.streaming.pipeline import Pipeline
+from jnn_deploy.streaming.pipeline import LEAST_AHEAD, Pipeline
 from jnn_deploy.streaming.scheduler import Scheduler
 
 log = logging.getLogger("jnn_deploy")
@@ -206,8 +206,9 @@ class Stream:
             if options.endless:
                 batch_size = max(batch_size, _CAMERAS_TO_COME)
         batch_size = options.batch or batch_size
-        # Lanes need two batches at hand, and each photo comes with an `Ended`.
-        read_ahead = max(3, min(batch_size, 8), 4 * lanes if lanes > 1 else 0)
+        read_ahead = max(LEAST_AHEAD, min(batch_size, 8))
+        if lanes > 1:  # they need two batches at hand, and each photo comes with an `Ended`
+            read_ahead = 4 * min(lanes, batch_size)
         return Pipeline(
             self.readers,
             reading,

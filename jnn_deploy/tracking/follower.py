@@ -69,7 +69,7 @@ class Follower:
         """The last frames of a file's shot may hold an object that no search has met."""
         if len(self._held) <= 2 or self._held[-1].timed.live:
             return None
-        return self.timetable.plan_last(self._held[-1])
+        return self.timetable.plan(self._held[-1], is_last=True)
 
     def end_shot(self) -> None:
         """At a cut, and at the source's end."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy._support.compiled import compiled
+from jnn_deploy.geometry import poses
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.rows import Floats, Rows
 from jnn_deploy.imaging import sampling
@@ -31,7 +32,7 @@ _EDGE_SLACK = 0.15  # of the contrast among those, which aliasing may add to tha
 _CHANGED_CELLS = 3  # that make a block new
 
 
-class View(NamedTuple):
+class Reduced(NamedTuple):
     """A frame in grey, at three sizes."""
 
     cell: int  # pixels along a side
@@ -39,7 +40,7 @@ class View(NamedTuple):
     levels: tuple[Floats, Floats]  # as for `_OUTLIERS`
 
     @classmethod
-    def of(cls, grey: Pixels) -> "View":
+    def of(cls, grey: Pixels) -> "Reduced":
         cell = max(_LEAST_CELL, round(max(grey.shape) / _CELLS))
         block = cell * _BLOCK
         levels = sampling.reduced(grey, 2 * block), sampling.reduced(grey, block)
@@ -49,7 +50,13 @@ class View(NamedTuple):
 class Novelty(NamedTuple):
     camera: Affine  # from the earlier frame's pixels to this one's
     block: int  # pixels along a side
-    new: Mask  # for each block. What the camera has only now brought into view does not count.
+    changed: Mask  # for each block
+    entered: Mask  # likewise: the camera has brought it into view
+
+    @property
+    def share(self) -> float:
+        """Of the frame, that has changed or entered."""
+        return float(np.mean(self.changed | self.entered))
 
     def moved(self, rows: Rows) -> Rows:
         """A copy, with each pose where the camera has taken it."""
@@ -59,41 +66,44 @@ class Novelty(NamedTuple):
         pose[:, 2:4] *= np.sqrt(abs(np.linalg.det(self.camera)))
         return rows
 
-    def is_old_in(self, boxes: Floats) -> Mask:
-        return np.array([not self.new[self._under(box)].any() for box in boxes], bool)
+    def was_seen(self, rows: Rows) -> Mask:
+        """For each row, whether the earlier frame showed the same all over its pose."""
+        is_new = self.changed | self.entered
+        return np.array([not is_new[blocks].any() for blocks in self._under(rows)], bool)
 
-    def after(self, earlier: Mask) -> "Novelty":
-        """With those blocks of the earlier frame as new too, and all that has come into view."""
-        backwards = _enlarged(np.linalg.pinv(self.camera), 1 / self.block)
-        is_old = _warped(earlier.astype(np.float32), backwards) < 0.5  # which NaN is not
-        return self._replace(new=self.new | ~is_old)
+    def changed_outside(self, rows: Rows) -> Mask:
+        """`changed`, less the blocks under these rows' poses."""
+        changed = self.changed.copy()
+        for blocks in self._under(rows):
+            changed[blocks] = False
+        return changed
 
-    def new_outside(self, boxes: Floats) -> Mask:
-        """`new`, less the blocks that these boxes touch."""
-        new = self.new.copy()
-        for box in boxes:
-            new[self._under(box)] = False
-        return new
-
-    def _under(self, box: Floats) -> tuple[slice, slice]:
-        left, top, right, bottom = (max(0, int(edge // self.block)) for edge in box.tolist())
-        return np.s_[top : bottom + 1, left : right + 1]
+    def _under(self, rows: Rows) -> list[tuple[slice, slice]]:
+        boxes = np.maximum(poses.upright_boxes(rows[:, row.POSE]) // self.block, 0).astype(int)
+        return [np.s_[top : bottom + 1, left : right + 1] for left, top, right, bottom in boxes]
 
 
-def novelty(before: View, now: View, shift: Floats) -> Novelty:
-    """The frames are of one size. `shift` is about how far the picture has moved, in pixels."""
+def panned(shift: Floats) -> Affine:
+    camera = np.eye(3)
+    camera[:2, 2] = shift
+    return camera
+
+
+def novelty(before: Reduced, now: Reduced, guess: Affine) -> Novelty:
+    """The frames are of one size. `guess` is roughly the camera's motion between them."""
     block = now.cell * _BLOCK
-    backwards = np.eye(3)
+    backwards: Affine = np.eye(3)
     expected = before.cells
+    entered = np.zeros(now.levels[-1].shape, bool)
     if not _is_fixed(before, now):
-        backwards, brightening = _aligned(before, now, shift / block)
+        backwards, brightening = _aligned(before, now, _enlarged(np.linalg.pinv(guess), 1 / block))
         expected = _warped(before.cells, _enlarged(backwards, _BLOCK)) + np.float32(brightening)
-    changed_cells = _count_changed(before.cells, expected, now.cells)
-    camera = np.linalg.pinv(_enlarged(backwards, block))
-    return Novelty(camera, block, changed_cells >= _CHANGED_CELLS)
+        entered = np.isnan(_warped(before.levels[-1], backwards))
+    changed = _count_changed(before.cells, expected, now.cells) >= _CHANGED_CELLS
+    return Novelty(np.linalg.pinv(_enlarged(backwards, block)), block, changed, entered)
 
 
-def _is_fixed(before: View, now: View) -> bool:
+def _is_fixed(before: Reduced, now: Reduced) -> bool:
     """Nearly all of the picture is as it was, so the camera cannot have moved."""
     return bool(np.mean(np.abs(now.levels[-1] - before.levels[-1]) > _NOISE) < _MOVING_SHARE)
 
@@ -105,13 +115,12 @@ def _enlarged(affine: Affine, factor: float) -> Affine:
     return larger
 
 
-def _aligned(before: View, now: View, shift: NDArray[np.floating]) -> tuple[Affine, float]:
+def _aligned(before: Reduced, now: Reduced, guess: Affine) -> tuple[Affine, float]:
     """The map from `now` back to `before`, and the change of brightness: by Lucas and Kanade.
 
-    That map and `shift` are in blocks.
+    That map, like the `guess` of it, is in blocks.
     """
-    backwards = np.eye(3)
-    backwards[:2, 2] = -shift / 2 ** len(_OUTLIERS)
+    backwards = _enlarged(guess, 0.5 ** len(_OUTLIERS))
     brightening = 0.0
     for earlier, later, outliers in zip(before.levels, now.levels, _OUTLIERS, strict=True):
         backwards = _enlarged(backwards, 2)

@@ -7,34 +7,26 @@ the camera's motion and the tracked objects do not explain is searched at once.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from jnn_deploy.geometry import poses
-from jnn_deploy.geometry import rows as row
+from jnn_deploy.imaging.views import Rect
 from jnn_deploy.methods.capabilities import Narrowing
-from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.search.requests import WHOLE, Areas, Request
-from jnn_deploy.tracking.changes import areas_around, changed_areas
-from jnn_deploy.tracking.followed_frame import FollowedFrame, as_rows
+from jnn_deploy.tracking.changes import changed_areas
+from jnn_deploy.tracking.followed_frame import FollowedFrame
+from jnn_deploy.tracking.history import History
 from jnn_deploy.tracking.motion import Thumbnails
-from jnn_deploy.tracking.novelty import Novelty, View, novelty
+from jnn_deploy.tracking.novelty import Novelty
 
 MOST_HELD = 32  # frames of a file, into which an object can be followed back
-_LITTLE = 0.1  # of a frame
+_LITTLE = 0.12  # of a frame
 _LONGEST_WAIT = 2.5  # intervals, so one search at most is skipped
-_WHOLE_EVERY = 10  # regular searches, however little has changed. Rejections last as long.
+_WHOLE_EVERY = 10  # regular searches, however little has changed
 _CHECKS = 3  # in each interval. At 0.5 s, none of the usual frame rates then leaves over 0.2 s.
 _ROUNDING = 1e-3  # seconds, in a frame's time
 
 
 class Plan(NamedTuple):
-    request: Request | None  # None if nothing has changed
+    request: Request | None  # None if nothing need be searched
     regular: bool = True
-
-
-class _Checked(NamedTuple):
-    frame: FollowedFrame
-    view: View
 
 
 class Timetable:
@@ -42,129 +34,114 @@ class Timetable:
 
     def __init__(self, every: float) -> None:
         self.every = every
-        self._searched_at = -math.inf
+        self._regular_at = -math.inf
         self._whole_at = -math.inf
-        self._searched: Thumbnails | None = None
-        self._checked: _Checked | None = None  # the last frame that was checked or searched
-        self._rejections = Rejections()  # in that frame's pixels
-        self._rejecting_since = -math.inf
-        self._unsearched: Novelty | None = None  # since the last whole search, as of that frame
+        self._last_regular: Thumbnails | None = None  # of the last regular search's frame
+        self._history: History | None = None  # None while frames cannot be checked
 
     @property
     def interval(self) -> float:
         """Seconds between the frames that are due."""
-        return self.every if self._checked is None else self.every / _CHECKS
+        return self.every if self._history is None else self.every / _CHECKS
 
     def ask_for_whole_search(self) -> None:
         """At the next chance."""
-        self._searched_at = -math.inf
+        self._regular_at = -math.inf
         self._whole_at = -math.inf
 
     def start_afresh(self) -> None:
         """After a cut, or with a new query: nothing that earlier searches have learnt holds."""
         self.ask_for_whole_search()
-        self._checked = None
+        self._history = None
 
     def is_due(self, time: float, slowing: float = 1.0) -> bool:
         """For a regular search, or a check."""
         if self._is_regular_due(time, slowing):
             return True
-        if self._checked is None:
+        if self._history is None:
             return False
-        return time >= self._checked.frame.now.time + self.interval * slowing - _ROUNDING
+        return time >= self._history.newest.now.time + self.interval * slowing - _ROUNDING
 
-    def plan(self, frame: FollowedFrame, slowing: float = 1.0) -> Plan:
-        """For a frame that is due."""
+    def plan(self, frame: FollowedFrame, slowing: float = 1.0, is_last: bool = False) -> Plan:
+        """For a frame that is due, or that `is_last` of its shot."""
         frame.examined = True
-        is_regular = self._is_regular_due(frame.now.time, slowing)
         unexplained = self._check(frame)
-        if is_regular and not (unexplained == [] and self._can_wait(frame)):
-            return self._regular(frame, self._changed_areas(frame))
-        if is_regular:
-            self._searched_at = frame.now.time
-        if unexplained == []:
+        if unexplained is None or (unexplained and not _is_on_cpu(frame)):
+            return self._whole(frame, self._unsearched())
+        if not (is_last or self._is_regular_due(frame.now.time, slowing)):
+            return Plan(_request(frame, unexplained), regular=False)
+
+        self._regular_at = frame.now.time
+        changed = self._changed_areas(frame)
+        if changed is not None:
+            areas = changed + [area for area in unexplained if not _is_covered(area, changed)]
+            if areas:
+                self._last_regular = frame.thumbnails
+            return Plan(_request(frame, areas))
+        unsearched = self._unsearched()
+        if not (is_last or unexplained) and self._can_wait(frame, unsearched):
             return Plan(None, regular=False)
-        if unexplained is WHOLE or not _is_on_cpu(frame):
-            return self._regular(frame, WHOLE)
-        return Plan(Request(frame.timed.image, frame.search, unexplained), regular=False)
+        return self._whole(frame, unsearched)
 
-    def plan_last(self, frame: FollowedFrame) -> Plan:
-        """For the last frame of a shot."""
-        self._check(frame)
-        return self._regular(frame, self._changed_areas(frame))
+    def _is_regular_due(self, time: float, slowing: float) -> bool:
+        return time >= self._regular_at + self.every * slowing - _ROUNDING
 
-    def _can_wait(self, frame: FollowedFrame) -> bool:
-        """A file may skip a search if little has come into view: the next is followed back here."""
-        if frame.timed.live or self._unsearched is None or self._unsearched.new.mean() > _LITTLE:
-            return False
-        waited = frame.now.time + self.every - self._whole_at
-        return waited < min(_LONGEST_WAIT * self.every, (MOST_HELD - 2) * frame.timed.duration)
+    def _check(self, frame: FollowedFrame) -> Areas:
+        """Where it has changed since the last check, in a way that no motion explains."""
+        if not _can_be_checked(frame):
+            self._history = None
+        return self._history.advance(frame) if self._history else []
 
     def _changed_areas(self, frame: FollowedFrame) -> Areas:
         """Since the last regular search. Where the camera has moved, that is the whole frame."""
         is_whole_due = frame.now.time >= self._whole_at + _WHOLE_EVERY * self.every
-        if self._searched is None or not _is_on_cpu(frame) or is_whole_due:
+        if self._last_regular is None or not _is_on_cpu(frame) or is_whole_due:
             return WHOLE
-        areas = changed_areas(self._searched, frame.thumbnails, frame.region)
+        areas = changed_areas(self._last_regular, frame.thumbnails, frame.region)
         if areas and any(engine.method.resizes for engine in frame.search.engines):
             return WHOLE  # such a model takes as long for a part
         return areas
 
-    def _is_regular_due(self, time: float, slowing: float) -> bool:
-        return time >= self._searched_at + self.every * slowing - _ROUNDING
+    def _unsearched(self) -> Novelty | None:
+        return self._history.unsearched() if self._history else None
 
-    def _regular(self, frame: FollowedFrame, areas: Areas) -> Plan:
-        self._searched_at = frame.now.time
-        if areas == []:
-            return Plan(None)
-        self._searched = frame.thumbnails
-        request = Request(frame.timed.image, frame.search, areas)
-        if areas is not WHOLE:
-            return Plan(request)
+    def _can_wait(self, frame: FollowedFrame, unsearched: Novelty | None) -> bool:
+        """A file may skip a search if little is new: what the next finds is followed back here."""
+        if frame.timed.live or not _is_on_cpu(frame) or unsearched is None:
+            return False
+        waited = frame.now.time + self.every - self._whole_at
+        held_for = (MOST_HELD - 2) * frame.timed.duration
+        return unsearched.share < _LITTLE and waited < min(_LONGEST_WAIT * self.every, held_for)
+
+    def _whole(self, frame: FollowedFrame, unsearched: Novelty | None) -> Plan:
+        self._regular_at = frame.now.time
         self._whole_at = frame.now.time
-        if self._checked is not None and _is_on_cpu(frame):
-            self._rejections.was_searched = self._unsearched.is_old_in if self._unsearched else None
-            request = request._replace(rejections=self._rejections)
-        self._unsearched = None
-        return Plan(request)
+        self._last_regular = frame.thumbnails
+        if self._history and unsearched:
+            self._history.begin_whole_search(unsearched)
+        elif self.every and _can_be_checked(frame):
+            self._history = History(frame)
+        rejections = self._history.rejections if self._history and _is_on_cpu(frame) else None
+        return Plan(Request(frame.timed.image, frame.search, WHOLE, rejections))
 
-    def _check(self, frame: FollowedFrame) -> Areas:
-        """What is unexplained since the last check, if that can be told. Rejections follow suit."""
-        before, self._checked = self._checked, None
-        picture = frame.thumbnails.picture
-        can_narrow = all(isinstance(engine.method, Narrowing) for engine in frame.search.engines)
-        if picture is None or not can_narrow or not self.every:
-            return WHOLE
-        self._checked = _Checked(frame, View.of(picture))
-        if before is None:
-            self._forget_rejections(frame)
-            return WHOLE
-        shift = frame.now.camera - before.frame.now.camera
-        new = novelty(before.view, self._checked.view, shift)
-        rejected = new.moved(self._rejections.rows)
-        self._rejections.rows = rejected[new.is_old_in(poses.upright_boxes(rejected[:, row.POSE]))]
-        self._unsearched = new.after(
-            self._unsearched.new if self._unsearched else np.zeros_like(new.new)
-        )
-        if frame.now.time >= self._rejecting_since + _WHOLE_EVERY * self.every:
-            self._forget_rejections(frame)
-        return _unexplained_areas(new, before.frame, frame)
 
-    def _forget_rejections(self, frame: FollowedFrame) -> None:
-        self._rejections = Rejections()  # a new one, since a camera's search may still hold the old
-        self._rejecting_since = frame.now.time
-        self._unsearched = None
+def _request(frame: FollowedFrame, areas: list[Rect]) -> Request | None:
+    return Request(frame.timed.image, frame.search, areas) if areas else None
+
+
+def _is_covered(area: Rect, others: list[Rect]) -> bool:
+    """Its middle, which is what changed, lies in one of them."""
+    x = (area[0] + area[2]) / 2
+    y = (area[1] + area[3]) / 2
+    return any(left < x < right and top < y < bottom for left, top, right, bottom in others)
+
+
+def _can_be_checked(frame: FollowedFrame) -> bool:
+    """It is on the host, and each model is quick on a part of it."""
+    can_narrow = all(isinstance(engine.method, Narrowing) for engine in frame.search.engines)
+    return can_narrow and frame.thumbnails.picture is not None
 
 
 def _is_on_cpu(frame: FollowedFrame) -> bool:
     """A GPU would capture a graph for each area, and verifies a fixed number of candidates."""
     return frame.search.engine.stream is None
-
-
-def _unexplained_areas(new: Novelty, before: FollowedFrame, now: FollowedFrame) -> Areas:
-    """An object that is tracked in both frames explains where it was, and where it is."""
-    tracked = [tracklet for tracklet in now.found if tracklet in before.found]
-    were = new.moved(as_rows([before.found[tracklet] for tracklet in tracked]))
-    are = as_rows([now.found[tracklet] for tracklet in tracked])
-    boxes = poses.upright_boxes(np.concatenate([were, are])[:, row.POSE])
-    return areas_around(new.new_outside(boxes), now.thumbnails.size, now.region)

@@ -98,6 +98,10 @@ def test_only_promising_candidates_go_on_to_fine_verification():
     given = rows, answers, torch.zeros(4, 1), example_traits(1), limits(second_look=-4)
     best, *_ = arithmetic.correct(*given, torch.tensor([0, -2.35, 0]))
     assert best[:, row.LOGIT].tolist() == [row.DEAD, -3, -3, -3]
+    answers[3, 0] = -2  # in doubt, so its promise is -2 + 3 * 0.3
+    for further_promise, logit in ((-1.2, -2), (-1.0, row.DEAD)):
+        _, _, unsettled, _ = arithmetic.correct(*given, torch.tensor([0, 0, further_promise]))
+        assert unsettled[3, row.LOGIT] == logit
 
 
 @pytest.mark.parametrize("exclusive", [False, True])

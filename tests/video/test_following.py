@@ -54,8 +54,9 @@ def test_a_file_gets_exact_edges_steady_ids_and_a_search_at_its_cut(finder, tmp_
     )
     results = list(finder.stream(clip, [WORD, DISC], track=True))
     assert [r.index for r in results] == list(range(32))
-    assert {0, 25, 26} <= {r.index for r in results if r.searched}
-    assert sum(r.searched for r in results) < 10
+    searched = [r.index for r in results if r.searched]
+    assert {0, 25, 26} <= set(searched)
+    assert max(np.diff(searched)) <= 10 < 32 - len(searched)
     assert seen(results, "word") == [*shown, 28, 29, 30, 31]
     assert seen(results, "52") == list(range(32))
     assert len(ids(results[:26], "word")) == len(ids(results[:26], "52")) == 1

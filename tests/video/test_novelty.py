@@ -7,7 +7,9 @@ from PIL import Image
 from jnn_deploy import Query
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.methods.rejections import Rejections
-from jnn_deploy.tracking.novelty import View, novelty
+from jnn_deploy.sources.timed import TimedFrame
+from jnn_deploy.tracking.follower import Follower
+from jnn_deploy.tracking.novelty import Reduced, novelty, panned
 from jnn_deploy.video import Source
 from tests.support.marks import Scene, mark
 
@@ -44,26 +46,26 @@ def test_a_pan_a_zoom_and_a_caption_are_not_new_but_what_appears_is(seed):
     for frame in (before, same, changed):
         frame[320:344, 20:140] = np.asarray(mark("word").convert("L").resize((120, 24)))
 
-    rough_shift = np.float32(-0.6 * moved)
-    new = novelty(View.of(before), View.of(same), rough_shift)
+    guess = panned(-0.6 * moved)
+    new = novelty(Reduced.of(before), Reduced.of(same), guess)
     points = np.array([[100, 100], [540, 260]])
     (first, second) = new.moved(rows_of(*((0, x, y, 40) for x, y in points)))[:, row.POSE]
     np.testing.assert_allclose([first[:2], second[:2]], (points - moved) * zoom, atol=1)
-    assert not new.new[: 310 // new.block].any()
-    assert not new.new[324 // new.block + 1 : 340 // new.block, 3:16].any()
+    assert not new.changed[: 310 // new.block].any()
+    assert not new.changed[324 // new.block + 1 : 340 // new.block, 3:16].any()
 
-    new = novelty(View.of(before), View.of(changed), rough_shift)
-    centres = (np.argwhere(new.new[: 310 // new.block])[:, ::-1] + 0.5) * new.block
+    new = novelty(Reduced.of(before), Reduced.of(changed), guess)
+    centres = (np.argwhere(new.changed[: 310 // new.block])[:, ::-1] + 0.5) * new.block
     assert len(centres)
     assert np.abs(centres - ((450, 250) - moved) * zoom).max() < 14 + new.block
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (40, 40)])
 def test_a_flat_or_tiny_picture_that_brightens_has_no_motion(shape):
-    views = [View.of(np.full(shape, level, np.uint8)) for level in (40, 46)]
-    new = novelty(*views, np.zeros(2, np.float32))
+    views = [Reduced.of(np.full(shape, level, np.uint8)) for level in (40, 46)]
+    new = novelty(*views, np.eye(3))
     np.testing.assert_allclose(new.camera, np.eye(3), atol=1e-3)
-    assert not new.new.any()
+    assert not new.changed.any()
 
 
 @pytest.mark.parametrize(("fps", "length", "pan"), [(10, 2, 0), (25, 5, 2), (30, 6, 0)])
@@ -85,10 +87,10 @@ def test_a_candidate_stays_rejected_until_it_moves_or_its_logit_rises():
     rejections = Rejections()
     rejections.add(rows_of((1, 50, 50, 40), (1, 200, 50, 40)), found=rows_of((-2, 205, 50, 30)))
     again = rows_of((1.5, 53, 50, 40), (2.5, 50, 50, 40), (1, 80, 50, 40), (1, 200, 50, 40))
-    assert rejections.has(again).tolist() == [True, False, False, False]
-    rejections.was_searched = lambda boxes: boxes[:, 0] < 300
+    assert rejections.rule_out(again).tolist() == [True, False, False, False]
+    rejections.was_searched = lambda rows: rows[:, row.POSE][:, 0] < 300
     elsewhere = rows_of((-2, 120, 50, 40), (1, 120, 50, 40), (-2, 400, 50, 40))
-    assert rejections.has(elsewhere).tolist() == [True, False, False]
+    assert rejections.rule_out(elsewhere).tolist() == [True, False, False]
 
 
 def test_a_pan_verifies_its_clutter_once_and_still_finds_what_comes_into_view(finder, monkeypatch):
@@ -113,5 +115,56 @@ def test_a_pan_verifies_its_clutter_once_and_still_finds_what_comes_into_view(fi
     finder.encode(DISC)
     monkeypatch.setattr(finder.engine, "watch", count_crops)
     carried = search()
-    monkeypatch.setattr(Rejections, "has", lambda _, rows: np.zeros(len(rows), bool))
+    monkeypatch.setattr(Rejections, "rule_out", lambda _, rows: np.zeros(len(rows), bool))
     assert carried < 0.75 * search()
+
+
+def plans(finder, frames, fps=25):
+    """What a file's timetable makes of these frames, by their numbers. Nothing is searched."""
+    follower = Follower(search_every=0.5)
+    search = finder.bind(DISC)
+    for number, pixels in enumerate(frames):
+        timed = TimedFrame("clip", number, number / fps, pixels, duration=1 / fps)
+        frame = follower.look(timed, search)
+        follower.advance(frame)
+        if follower.timetable.is_due(timed.time):
+            yield number, follower.timetable.plan(frame).request
+
+
+def test_a_slow_pan_skips_every_other_search_and_starts_over_after_five_seconds(finder):
+    wide = Scene((900, 300)).pixels
+    searches = {}
+    for number, request in plans(finder, (wide[:, n : n + 640] for n in range(190))):
+        if request:
+            rejections = request.rejections
+            searches[number] = rejections.rows[:, row.POSE][:, 0].tolist()
+            if rejections.was_searched:
+                middle_and_edge = rows_of((0, 300, 150, 40), (0, 615, 150, 40))
+                assert rejections.was_searched(middle_and_edge).tolist() == [True, False]
+            if number == 0:
+                rejections.add(rows_of((1, 400, 150, 40)), found=row.no_rows())
+    assert list(searches) == list(range(0, 190, 26))
+    for number in range(26, 125, 26):
+        assert searches[number] == pytest.approx([400 - number], abs=2)
+    assert searches[130] == []
+
+
+def test_what_fades_in_slowly_is_no_longer_taken_as_searched(finder):
+    def frame(number):
+        pixels = Scene((760, 300)).pixels
+        pixels[120:180, 370:430] = pixels[120:180, 370:430] * (1 - number / 100)
+        return pixels[:, number : number + 640]
+
+    *_, last = (request for _, request in plans(finder, map(frame, range(27))) if request)
+    square_and_beside = rows_of((0, 374, 150, 40), (0, 200, 150, 40))
+    assert last.rejections.was_searched(square_and_beside).tolist() == [False, True]
+
+
+def test_a_logo_that_returns_on_the_frame_of_a_regular_search_is_searched_for(finder):
+    empty = Scene((960, 400)).pixels
+    scene = Scene((960, 400))
+    scene.put("52", (700, 200), 60)
+    frames = [scene.pixels] * 3 + [empty] * 10 + [scene.pixels]
+    ((left, top, right, bottom),) = dict(plans(finder, frames))[13].areas
+    assert left < 670 < 730 < right
+    assert top < 170 < 230 < bottom

@@ -1,11 +1,14 @@
 """Keeping up: a live source that falls behind says so, and photos are searched side by side."""
 
+import shutil
 import threading
 import time
 
 import pytest
 
 from jnn_deploy import Detector, Query
+from jnn_deploy.bundle import open_bundle
+from jnn_deploy.engines.lanes import as_lane
 from jnn_deploy.sources.timed import TimedFrame
 from jnn_deploy.streaming import pace
 from jnn_deploy.video import Source
@@ -31,7 +34,10 @@ def test_a_source_is_behind_while_it_is_not_kept_up_with(
 
     assert not play(0, 5, examined_every, kept_every)  # it may only be starting
     assert play(5, 13, examined_every, kept_every) == is_behind
-    assert not play(13, 22, examined_every=1, kept_every=1)
+    source.count(TimedFrame("cam", 0, 13, None, live=True, resumed=True), examined=True, interval=0)
+    assert not source.is_behind  # an outage starts it afresh
+    assert play(13, 18, examined_every, kept_every) == is_behind
+    assert not play(18, 27, examined_every=1, kept_every=1)
 
 
 def test_a_camera_that_outruns_the_engine_is_warned_of(monkeypatch, caplog):
@@ -68,3 +74,15 @@ def test_photos_on_lanes_come_in_order_and_as_they_do_alone(tmp_path):
             assert result.detections.xyxy == pytest.approx(alone.xyxy, abs=0.01)
     assert len(results) == 7
     assert not [each for each in threading.enumerate() if each.name.startswith("jnn-lane")]
+
+
+def test_a_bundle_that_is_removed_while_it_is_open_still_runs_on_any_lane(tmp_path):
+    copy = shutil.copytree(open_bundle().path.parent, tmp_path / "bundle")
+    scene = Scene((200, 160))
+    scene.put("52", (60, 80), 50)
+    with Detector(copy / "det.json", "onnxruntime", "int8", "cpu", threads=2) as detector:
+        shutil.rmtree(copy)
+        query = Query.of(mark("52"))
+        assert len(detector.detect(scene.pixels, query)) == 1
+        with as_lane():
+            assert len(detector.detect(scene.pixels, query)) == 1

@@ -111,14 +111,14 @@ class Cascade(Generic[A]):
 
     def _peaks(self, logits: A, table: Array, geometry: Floats, frame: int) -> A:
         *_, priors = geometry
-        room = self._ops.room_for(logits, above=self._spec.floor - priors.max(), most=PEAKS)
+        capacity = self._ops.capacity_for(logits, above=self._spec.floor - priors.max(), most=PEAKS)
         (peaks,) = self._run(
             "peaks",
             logits=logits,
             table=table,
             ground=geometry,
             frame=np.array([frame], np.float32),
-            ranks=np.arange(room, dtype=np.int32),
+            ranks=np.arange(capacity, dtype=np.int32),
         ).values()
         self._ops.note_if_full(peaks)
         return peaks

@@ -96,6 +96,6 @@ class Limit(IntEnum):
 class Shortcut(IntEnum):
     """The elements of a vector of the fields of `FinderSpec` with the same names."""
 
-    LEAST_LEAD = 0  # of a rival's likeness to a crop over the best one, for the two to be compared
+    LEAST_LEAD = 0  # a rival's likeness to a crop, less the best one, from which it is compared
     LEAST_PROMISE = 1  # of a coarsely verified candidate, for it to be verified finely
     FURTHER_PROMISE = 2  # of an unsettled window, for it to be verified once more

@@ -79,8 +79,7 @@ async function showFrame(signal) {
   setFinds(source.state === "online" ? JSON.parse(response.headers.get("Detections")) : null);
   showPicture(picture, picture.width, picture.height);
   picture.close();
-  const isBehind = source.state === "online" && source.behind;
-  const state = isBehind ? "online, but the server cannot keep up, so it may miss objects" : source.state;
+  const state = source.behind ? "online, but the server cannot keep up, so it may miss objects" : source.state;
   if (state !== watch.state) tell(`${source.name}: ${state}`, state !== "online");
   watch.state = state;
 }
