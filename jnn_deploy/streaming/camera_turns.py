@@ -50,7 +50,7 @@ class CameraTurns:
             found = running.found.result()
             if running.cuts == follower.cuts:
                 follower.catch_up(running.frame, found, running.whole)
-        is_due = follower.timetable.is_due(frame.now.time, self.slowing)
+        is_due = follower.timetable.is_due(frame, self.slowing)
         if is_due and self._has_turn(follower, frame):
             self._start(follower, frame)
 

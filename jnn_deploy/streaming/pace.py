@@ -48,5 +48,5 @@ class Pace:
 def falling_behind(source: str) -> str:
     return (
         f"This machine cannot keep up with {source}, so objects that show briefly may be missed. "
-        "Use fewer sources or queries, a larger --min-size, a --roi or a lower --max-fps."
+        "Use fewer sources or queries, a larger --min-size or a --roi, or do less with each result."
     )

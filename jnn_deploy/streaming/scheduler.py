@@ -170,8 +170,11 @@ class Scheduler:
 
     def _follow_round(self, frames: Sequence[TimedFrame], search: BoundSearch) -> list[StreamItem]:
         followers = [self._follower(timed.source) for timed in frames]
+        # The queries may have changed, and left only a model that is searched more often.
+        search_every = min(self._search_every, _search_every(search, self._options))
         steps = []
         for follower, timed in zip(followers, frames, strict=True):
+            follower.timetable.every = search_every
             with self._timed("follow"):
                 frame = follower.look(timed, search.for_video)
             if frame.motion.cut:
@@ -185,7 +188,7 @@ class Scheduler:
             if step.frame.timed.live and self._search_every and not follower.restless:
                 with self._timed("follow"):
                     self.cameras.attend(follower, step.frame)
-            elif follower.timetable.is_due(step.frame.now.time):
+            elif follower.timetable.is_due(step.frame):
                 with self._timed("follow"):
                     due[follower] = follower.timetable.plan(step.frame)
         self._search_now(due)

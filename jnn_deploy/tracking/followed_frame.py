@@ -30,6 +30,7 @@ class FollowedFrame:
     search: BoundSearch
     thumbnails: Thumbnails
     motion: Motion = field(default_factory=Motion.none)  # since the frame before
+    gap: float = 0.0  # seconds since that frame, and so probably until the next
     searched: bool = False  # all of it
     examined: bool = False  # it was checked, and a search of it was begun if one was needed
     awaits_search: bool = False  # a camera's first search for some query is still running

@@ -60,10 +60,12 @@ class Follower:
         if self._last is None or timed.resumed:
             moved = Motion.none(cut=True)
             camera = moved.shift
+            gap = 0.0
         else:
             moved = motion(self._last.thumbnails, small)
             camera = self._last.now.camera + moved.shift
-        return FollowedFrame(timed, Moment(timed.time, camera), search, small, moved)
+            gap = timed.time - self._last.now.time
+        return FollowedFrame(timed, Moment(timed.time, camera), search, small, moved, gap)
 
     def closing_search(self) -> Plan | None:
         """The last frames of a file's shot may hold an object that no search has met."""
@@ -92,6 +94,8 @@ class Follower:
         if frame.motion.cut or has_new_query:
             self.timetable.start_afresh()
             self._unsearched_since = frame.now.time
+        elif before and before.search.engines != frame.search.engines:
+            self.timetable.start_afresh()  # without a slow model, frames can be checked
         self._tracklets = [
             tracklet
             for tracklet in self._tracklets

@@ -20,7 +20,7 @@ MOST_HELD = 32  # frames of a file, into which an object can be followed back
 _LITTLE = 0.12  # of a frame
 _LONGEST_WAIT = 2.5  # intervals, so one search at most is skipped
 _WHOLE_EVERY = 10  # regular searches, however little has changed
-_CHECKS = 3  # in each interval. At 0.5 s, none of the usual frame rates then leaves over 0.2 s.
+_LONGEST_UNCHECKED = 0.4  # intervals: 0.2 s by default
 _ROUNDING = 1e-3  # seconds, in a frame's time
 
 
@@ -41,8 +41,8 @@ class Timetable:
 
     @property
     def interval(self) -> float:
-        """Seconds between the frames that are due."""
-        return self.every if self._history is None else self.every / _CHECKS
+        """The most seconds between the frames that are due."""
+        return self.every if self._history is None else _LONGEST_UNCHECKED * self.every
 
     def ask_for_whole_search(self) -> None:
         """At the next chance."""
@@ -54,13 +54,14 @@ class Timetable:
         self.ask_for_whole_search()
         self._history = None
 
-    def is_due(self, time: float, slowing: float = 1.0) -> bool:
+    def is_due(self, frame: FollowedFrame, slowing: float = 1.0) -> bool:
         """For a regular search, or a check."""
-        if self._is_regular_due(time, slowing):
+        if self._is_regular_due(frame.now.time, slowing):
             return True
         if self._history is None:
             return False
-        return time >= self._history.newest.now.time + self.interval * slowing - _ROUNDING
+        waited = frame.now.time - self._history.newest.now.time
+        return waited + frame.gap > _LONGEST_UNCHECKED * self.every * slowing + _ROUNDING
 
     def plan(self, frame: FollowedFrame, slowing: float = 1.0, is_last: bool = False) -> Plan:
         """For a frame that is due, or that `is_last` of its shot."""
@@ -110,7 +111,7 @@ class Timetable:
         if frame.timed.live or not _is_on_cpu(frame) or unsearched is None:
             return False
         waited = frame.now.time + self.every - self._whole_at
-        held_for = (MOST_HELD - 2) * frame.timed.duration
+        held_for = (MOST_HELD - 2) * frame.gap
         return unsearched.share < _LITTLE and waited < min(_LONGEST_WAIT * self.every, held_for)
 
     def _whole(self, frame: FollowedFrame, unsearched: Novelty | None) -> Plan:

@@ -13,6 +13,7 @@ from jnn_deploy.engines.contract import Handle
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
 from jnn_deploy.geometry.rows import make_rows
+from jnn_deploy.video import Source
 from tests.support import cases, clips, engines
 from tests.support.commands import python, refuses, succeeds
 from tests.support.marks import Scene, mark
@@ -271,3 +272,15 @@ def test_words_alone_never_open_the_finder(kinds):
     wanted = kinds.detect(photo, BALL, conf=0.01)
     np.testing.assert_array_equal(found.xyxy, wanted.xyxy)
     np.testing.assert_array_equal(result.detections.xyxy, wanted.xyxy)
+
+
+def test_brief_showings_are_found_again_once_a_streams_words_are_removed(kinds):
+    empty = Scene((320, 200))
+    shown = Scene((320, 200))
+    shown.put("52", (200, 100), 48)
+    wanted = [n for n in range(40) if n % 7 >= 5]
+    frames = [(shown if n in wanted else empty).pixels for n in range(40)]
+    with Detector(cases.finder_engine(), kinds=kinds.engine) as detector:
+        stream = detector.stream(Source(frames, fps=10), [BALL, Query.of(mark("52"))])
+        stream.remove(BALL)
+        assert [result.index for result in stream if result.detections] == wanted

@@ -68,7 +68,7 @@ def test_a_flat_or_tiny_picture_that_brightens_has_no_motion(shape):
     assert not new.changed.any()
 
 
-@pytest.mark.parametrize(("fps", "length", "pan"), [(10, 2, 0), (25, 5, 2), (30, 6, 0)])
+@pytest.mark.parametrize(("fps", "length", "pan"), [(8, 1, 0), (10, 2, 0), (25, 5, 2), (30, 6, 0)])
 def test_each_showing_of_a_fifth_of_a_second_is_found_whole(finder, fps, length, pan):
     period = 2 * length + 1  # so that showings meet the searches in every phase
     shown = [n for n in range(5 * period) if n % period > length]
@@ -127,7 +127,7 @@ def plans(finder, frames, fps=25):
         timed = TimedFrame("clip", number, number / fps, pixels, duration=1 / fps)
         frame = follower.look(timed, search)
         follower.advance(frame)
-        if follower.timetable.is_due(timed.time):
+        if follower.timetable.is_due(frame):
             yield number, follower.timetable.plan(frame).request
 
 
