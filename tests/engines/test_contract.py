@@ -181,9 +181,11 @@ def test_the_finder_gives_what_its_eager_form_gives(start, eager_finder, options
         Query.of(marks.mark("word"), "word", rotation=50),
     ]
     wanted = eager_finder.detect(scene.pixels, queries, **options)
+    wanted = wanted[np.argsort(wanted.class_id)]
     assert {"88", "word"} <= set(wanted.names)
     with Detector(start(SHIPPED.parent)) as detector:
         for found in detector.detect_batch([scene.pixels] * 2, queries, **options):
+            found = found[np.argsort(found.class_id)]  # the best two scores are nearly equal
             assert found.names == wanted.names
             np.testing.assert_allclose(found.corners, wanted.corners, atol=0.5)
             np.testing.assert_allclose(found.confidence, wanted.confidence, atol=0.01)
