@@ -15,6 +15,9 @@ from jnn_deploy.sources.timed import Ended, Sound
 
 _TICKS_PER_SECOND = 90_000
 _TIME_BASE = Fraction(1, _TICKS_PER_SECOND)
+_LARGE = 1280 * 720  # pixels, past which encoding would take longer than searching
+# In under half the time. The three tools that it turns on again keep the file small.
+_QUICK = {"preset": "ultrafast", "x264-params": "cabac=1:deblock=0,0:subme=1"}
 _HIGHEST_FPS = 240  # that a file states; its frames keep their own times
 _SAMPLE_RATE = 48_000
 _SOUND_JITTER = 0.05  # seconds: audio frames that are this close are joined without a gap
@@ -78,6 +81,8 @@ class VideoEncoder:
         codec = video.codec_context
         # With no B-frames nothing is reordered, so a frame's length is known when the next comes.
         options = {"preset": "veryfast", "crf": "21", "bf": "0"}
+        if first.width * first.height > _LARGE:
+            options |= _QUICK
         if first.live:
             options |= {"tune": "zerolatency", "g": "60"}
         codec.options = options

@@ -36,6 +36,7 @@ class Pipeline:
         batch_size: int,
         overlap: bool,
         read_ahead: int,
+        work_ahead: int,
         endless: bool = False,
     ) -> None:
         """With `overlap`, two batches are in flight. If `endless`, only a stop ends it."""
@@ -47,7 +48,8 @@ class Pipeline:
         self._scheduler = scheduler
         self._batch_size = batch_size
         self._overlap = overlap
-        self._read_ahead = read_ahead
+        self._read_ahead = read_ahead  # items in an inbox
+        self._work_ahead = work_ahead  # results in the outbox, from which inference waits
         self._endless = endless
         self._source_stops = {reader.name: threading.Event() for reader in readers}
         self._fault: BaseException | None = None
@@ -232,7 +234,7 @@ class Pipeline:
             return not idle or bool(self._inboxes) or all_read
 
         # A live frame is taken only when its result has room, or it would go stale in the queue.
-        has_room = self._wait_until(lambda: len(self._outbox) < max(2, self._batch_size))
+        has_room = self._wait_until(lambda: len(self._outbox) < self._work_ahead)
         return has_room and self._wait_until(has_work)
 
     def _take_batch(self) -> list[Item]:
@@ -249,7 +251,7 @@ class Pipeline:
         for item in items:
             if isinstance(item, Ended):
                 self._source_stops.pop(item.source, None)
-            self._put(self._outbox, item, room=2 * max(2, self._batch_size))
+            self._put(self._outbox, item, room=2 * self._work_ahead)
 
 
 def _work_queues(readers: Sequence[Reader]) -> list[deque[Reader]]:

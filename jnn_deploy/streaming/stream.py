@@ -22,6 +22,7 @@ from jnn_deploy.sources.timed import Ended, failure
 from jnn_deploy.streaming.counters import Counters, Meter
 from jnn_deploy.streaming.pipeline import LEAST_AHEAD, Pipeline
 from jnn_deploy.streaming.scheduler import Scheduler
+from jnn_deploy.tracking.timetable import MOST_HELD
 
 log = logging.getLogger("jnn_deploy")
 _SYMBOL = 24  # pixels: a symbol is no larger for being on a large page
@@ -209,6 +210,10 @@ class Stream:
         read_ahead = max(LEAST_AHEAD, min(batch_size, 8))
         if lanes > 1:  # they need two batches at hand, and each photo comes with an `Ended`
             read_ahead = 4 * min(lanes, batch_size)
+        work_ahead = max(2, batch_size)
+        has_only_files = not options.endless and all(reader.path for reader in self.readers)
+        if follows and has_only_files:  # results come in bursts, during which searching can go on
+            work_ahead = max(work_ahead, MOST_HELD // 2)
         return Pipeline(
             self.readers,
             reading,
@@ -216,6 +221,7 @@ class Stream:
             batch_size=batch_size,
             overlap=(engine.stream is not None or lanes > 1) and not follows,
             read_ahead=read_ahead,
+            work_ahead=work_ahead,
             endless=options.endless,
         )
 
