@@ -22,7 +22,7 @@ from jnn_deploy.imaging.views import Rect, View
 from jnn_deploy.methods.base import Job
 from jnn_deploy.methods.ops import Array, Cells, Ops
 
-_CROPS_PER_RUN = 32  # more are no faster, as their feature maps outgrow the cache
+_CROPS_PER_RUN = 32  # at most. Each run of a graph has a fixed cost, so fewer are slower.
 
 
 class HostEngine(Protocol):

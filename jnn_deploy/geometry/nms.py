@@ -1,7 +1,5 @@
 """Greedy non-maximum suppression."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,20 +11,16 @@ _BLOCK = 48  # boxes that are compared with each other at a time
 
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Indices:
-    """Indices of the boxes kept, best first. Of equal scores, the earlier box wins."""
+    """Indices of the boxes kept, best first. Of equal scores, the earlier box wins.
 
-    def overlaps_too_much(some: Indices, others: Indices) -> NDArray[np.bool_]:
+    To keep the tables small, the best few are compared with each other first, and their survivors
+    then thin out the rest.
+    """
+
+    def suppresses(some: Indices, others: Indices) -> NDArray[np.bool_]:
         return overlap(boxes[some], boxes[others]) >= np.float32(iou)
 
-    return greedy(np.argsort(-scores, kind="stable"), overlaps_too_much)
-
-
-def greedy(order: Indices, suppresses: Callable[[Indices, Indices], NDArray[np.bool_]]) -> Indices:
-    """The indices in `order` that no earlier survivor suppresses.
-
-    `suppresses(some, others)` gives a table [some, others]. To keep the tables small, the best few
-    are compared with each other first, and their survivors then thin out the rest.
-    """
+    order = np.argsort(-scores, kind="stable")
     kept = [order[:0]]
     while len(order):
         block = order[:_BLOCK]

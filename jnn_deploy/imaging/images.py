@@ -53,9 +53,12 @@ def to_artwork(image: ImageLike, color: Color = "bgr", warn: Warn = log_warning)
     """As `to_picture`, but RGBA if any of it is transparent."""
     if isinstance(image, np.ndarray):
         pixels = to_pixels(image, color)
-        rgb = pixels[..., ::-1] if color == "bgr" else pixels
-        has_alpha = image.ndim == 3 and image.shape[2] == 4 and image[..., 3].any()
-        picture = Image.fromarray(np.dstack([rgb, image[..., 3]]) if has_alpha else rgb)
+        height, width, _ = pixels.shape
+        content = np.ascontiguousarray(pixels).data
+        # Pillow swaps the channels several times as fast as NumPy.
+        picture = Image.frombytes("RGB", (width, height), content, "raw", color.upper())  # type: ignore[arg-type]
+        if image.ndim == 3 and image.shape[2] == 4 and image[..., 3].any():
+            picture.putalpha(Image.fromarray(image[..., 3]))
     else:
         picture = _to_image(image, warn)
     opaque = picture.mode == "RGBA" and picture.getchannel("A").getextrema()[0] == 255

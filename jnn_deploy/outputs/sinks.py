@@ -10,7 +10,6 @@ from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO, TypeVar
 
-import numpy as np
 from PIL import Image
 
 from jnn_deploy._support.files import PathLike, writing
@@ -81,12 +80,7 @@ def is_still(result: Result) -> bool:
 
 
 def drawn(result: Result) -> Image.Image:
-    pixels = result.frame
-    if isinstance(pixels, np.ndarray):  # Pillow swaps the channels several times as fast as NumPy
-        picture = Image.frombytes("RGB", (result.width, result.height), pixels.data, "raw", "BGR")
-    else:
-        picture = to_picture(pixels)
-    return draw_detections(picture, result.detections)
+    return draw_detections(to_picture(result.frame), result.detections)
 
 
 def json_line(result: Result) -> str:

@@ -61,7 +61,7 @@ class Timetable:
         if self._history is None:
             return False
         waited = frame.now.time - self._history.newest.now.time
-        return waited + frame.gap > _LONGEST_UNCHECKED * self.every * slowing + _ROUNDING
+        return waited + frame.gap > self.interval * slowing + _ROUNDING
 
     def plan(self, frame: FollowedFrame, slowing: float = 1.0, is_last: bool = False) -> Plan:
         """For a frame that is due, or that `is_last` of its shot."""
