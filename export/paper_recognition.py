@@ -7,6 +7,7 @@ With no --test, the classes are split as OpenLogo's are: 210 to train on and 125
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,19 @@ def split(train: Classes, test: Classes | None, seed: int) -> tuple[Classes, Cla
     return Classes({n: x for n, x in train.samples.items() if n not in test.samples}), test
 
 
+def _row(
+    accuracies: dict[str, recognition.Accuracy], pairs: recognition.PairMeasures
+) -> dict[str, float]:
+    row = {f"{name}, %": each.value for name, each in accuracies.items()}
+    return row | {
+        "pair accuracy, %": 100 * pairs.accuracy,
+        "precision, %": 100 * pairs.precision,
+        "TPR, %": 100 * pairs.tpr,
+        "FPR, %": 100 * pairs.fpr,
+        "AUC, %": 100 * pairs.auc,
+    }
+
+
 @click.command(cls=common.Command, help=__doc__)
 @click.option("--train", type=Path, multiple=True, required=True, help="As jnn-train's --data.")
 @click.option("--test", type=Path, multiple=True)
@@ -35,6 +49,7 @@ def split(train: Classes, test: Classes | None, seed: int) -> tuple[Classes, Cla
 @click.option("--size", default=224)
 @click.option("--adamw", is_flag=True, help="In place of the paper's SGD, for a short run.")
 @click.option("--episodes", default=1000)
+@click.option("--seeds", default=1, help="Train each network this often. The episodes stay.")
 @run_options
 def main(
     train: Sequence[Path],
@@ -43,6 +58,7 @@ def main(
     size: int,
     adamw: bool,
     episodes: int,
+    seeds: int,
     **options: Any,
 ) -> None:
     run, given = Run(**options), read_classes(train)
@@ -57,12 +73,15 @@ def main(
         "overrides": RecipeOverrides("adamw" if adamw else "own"),
     }
     results, rows = {}, {}
-    for family in ("alexnet-jnn", "alexnet-siamese"):
-        _, bundle = run.train_and_export(family, sources, family=family, **recipe)
-        with Recognizer(bundle.path, threads=run.threads) as recognizer:
-            accuracies, pairs = results[family] = recognition.evaluate(recognizer, tests)
-        rows[family] = {f"{name}, %": each.value for name, each in accuracies.items()}
-        rows[family] |= {"pair accuracy, %": 100 * pairs.accuracy, "AUC, %": 100 * pairs.auc}
+    for seed in range(run.seed, run.seed + seeds):
+        for family in ("alexnet-jnn", "alexnet-siamese"):
+            name = f"{family}-{seed}"
+            _, bundle = replace(run, seed=seed).train_and_export(
+                name, sources, family=family, **recipe
+            )
+            with Recognizer(bundle.path, threads=run.threads) as recognizer:
+                results[name] = recognition.evaluate(recognizer, tests)
+            rows[name] = _row(*results[name])
     report.write_recognition(results, run.out)
     run.report(rows)
 

@@ -41,7 +41,7 @@ def test_detection(tmp_path):
 def test_recognition(tmp_path):
     classes = datasets.class_folders(tmp_path / "classes", 12)
     found = results(paper_recognition, tmp_path, "--train", classes, "--width", 4, "--episodes", 20)
-    assert list(found) == ["alexnet-jnn", "alexnet-siamese"]
+    assert list(found) == ["alexnet-jnn-0", "alexnet-siamese-0"]
 
 
 def test_the_narrow_darknet_scores_the_same_after_export(tmp_path):
