@@ -9,6 +9,7 @@ setup(
         "jnn_deploy": ["py.typed", "shipped/*", "_support/*.css", "_support/*.js", "*/page/*"],
         "jnn_deploy.methods.finder": ["*.jpg"],
         "jnn_deploy.methods.regions": ["*.txt"],
+        "jnn_deploy.models.identity": ["*.safetensors"],
         "jnn_deploy.models.kinds": ["*.json"],
         "jnn_deploy._kernels": ["*.cu"],
     },

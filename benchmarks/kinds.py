@@ -24,7 +24,7 @@ from jnn_deploy.geometry.boxes import overlap
 from jnn_deploy.geometry.postprocess import select
 from jnn_deploy.imaging.images import to_picture
 
-PARTS = ("accuracy", "both", "transformers", "speed", "following")
+PARTS = ("accuracy", "transformers", "speed", "following")
 _CLIPS = {"car-detection": "car", "bottle-detection": "bottle"}
 
 
@@ -69,17 +69,6 @@ def image_guided(trial: trials.Trial) -> dict[str, float]:
             rows = select([row.make_rows(*columns, np.zeros(len(boxes), int))], 0.3, exclusive=True)
             found.append(Detections.from_rows(rows, [query.name for query in trial.queries]))
     return {"AP50": round(detection.score(trial, found).all_pairs.ap50, 1)}
-
-
-def both(data: Path) -> setting.Rows:
-    """On a set that suits each of the two models."""
-    rows = {}
-    with Detector() as detector:
-        for name in ("kinds", "logos"):
-            trial = sets.trial(data, name)
-            queries = [Query.of(query, match="both") for query in trial.queries]
-            rows[name] = scored(detector, replace(trial, queries=queries))
-    return rows
 
 
 def variant(manifest: Manifest) -> str:
@@ -163,8 +152,6 @@ def main(
         rows = {"image_guided_detection": image_guided(trial)}
     elif part == "speed":
         rows = speed(model, beside, pictures.queries, runs)
-    elif part == "both":
-        rows = both(data)
     else:
         with Detector(model, **choices) as detector:
             if part == "accuracy":

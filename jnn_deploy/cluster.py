@@ -36,14 +36,39 @@ _RETRIES = 5  # of a file whose worker died
 _POLL_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
-class _Job:
-    """What a worker needs. The model travels with it, so only the clips need shared storage."""
+class _Model(NamedTuple):
+    """It travels with the job, so only the clips need shared storage."""
 
-    identity: str  # a digest of all that decides the results
-    model_files: Mapping[str, bytes]
+    files: Mapping[str, bytes]
     entry: str  # the one of those files to open
     reference: str | None  # to the driver's bundle: results must not name a worker's copy
+
+    @classmethod
+    def read(cls, model: Path | None) -> "_Model":
+        if model is None or is_bundle(model):
+            bundle = open_bundle(model)
+            paths = bundle.files()
+            reference = reference_to(bundle.path)
+        else:
+            paths = [files.existing_file(model, "a model")]
+            reference = None
+        contents = {path.name: path.read_bytes() for path in paths}
+        return cls(contents, entry=(model or paths[0]).name, reference=reference)
+
+    def write(self, folder: Path) -> Path:
+        """Gives the file to open."""
+        for name, content in self.files.items():
+            files.write_whole(folder / name, content)
+        return folder / self.entry
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker needs."""
+
+    identity: str  # a digest of all that decides the results
+    model: _Model
+    recognizer: _Model | None  # the user's own, for queries by instance
     engine: EngineChoice
     queries: Sequence[Query]
     search: Search
@@ -87,6 +112,7 @@ def sweep(
     *,
     results: Path,
     model: Path | None,
+    recognizer: Path | None = None,
     engine: EngineChoice,
     search: Search,
     options: StreamOptions,
@@ -94,7 +120,8 @@ def sweep(
     progress: Progress = unwatched,
 ) -> None:
     """`results` is a folder, or a path with {source} in it. Finished files are skipped."""
-    job = _make_job(model, engine, queries, search, options)
+    own_recognizer = _Model.read(recognizer) if recognizer else None
+    job = _make_job(_Model.read(model), own_recognizer, engine, queries, search, options)
     failed = [
         Ended(each.name, error=each.error) for each in readers if isinstance(each, Unreadable)
     ]
@@ -124,32 +151,24 @@ def _run_on(address: str, job: _Job, tasks: Sequence[_Task], progress: Progress)
 
 
 def _make_job(
-    model: Path | None,
+    model: _Model,
+    recognizer: _Model | None,
     engine: EngineChoice,
     queries: Sequence[Query],
     search: Search,
     options: StreamOptions,
 ) -> _Job:
-    if model is None or is_bundle(model):
-        bundle = open_bundle(model)
-        paths = bundle.files()
-        reference = reference_to(bundle.path)
-    else:
-        paths = [files.existing_file(model, "a model")]
-        reference = None
-    model_files = {path.name: path.read_bytes() for path in paths}
-
     keywords = as_keywords(search) | as_keywords(options)
     digest = hashlib.sha256(repr((sorted(keywords.items()), engine.precision)).encode())
-    for content in model_files.values():
-        digest.update(content)
+    for each in filter(None, (model, recognizer)):
+        for content in each.files.values():
+            digest.update(content)
     for query in queries:
         digest.update(query.digest)
     return _Job(
         identity=digest.hexdigest(),
-        model_files=model_files,
-        entry=(model or paths[0]).name,
-        reference=reference,
+        model=model,
+        recognizer=recognizer,
         engine=engine,
         queries=queries,
         search=search,
@@ -245,7 +264,9 @@ def _search(identity: str, shared_job: "list[ObjectRef]", path: str, name: str) 
         results = detector.stream(
             Source(path, name), job.queries, **as_keywords(job.search), **as_keywords(job.options)
         )
-        lines = [json_line(replace(result, model=job.reference)) for result in results]
+        model = job.model.reference
+        recognizer = job.recognizer.reference if job.recognizer else None
+        lines = [json_line(replace(result, model=model, identity=recognizer)) for result in results]
     except DeviceError as error:
         raise _Unusable(str(error)) from error
     except JnnError as error:
@@ -255,9 +276,9 @@ def _search(identity: str, shared_job: "list[ObjectRef]", path: str, name: str) 
 
 def _open_detector(job: _Job) -> Detector:
     folder = cache.path_for("cluster", job.identity)
-    for name, content in job.model_files.items():
-        files.write_whole(folder / name, content)
+    model = job.model.write(folder)
+    recognizer = job.recognizer.write(folder / "recognizer") if job.recognizer else None
     engine = job.engine._replace(threads=job.engine.threads or 1)
     if engine.device.startswith("cuda"):
         engine = engine._replace(device="cuda")  # Ray shows a worker only its own GPU
-    return Detector(folder / job.entry, **engine._asdict())
+    return Detector(model, identity=recognizer, **engine._asdict())

@@ -22,6 +22,7 @@ from jnn_deploy.options.search import Search, SearchKeywords
 from jnn_deploy.options.stream import DEFAULT_DPI, StreamKeywords, StreamOptions
 from jnn_deploy.query import Images, Query, listed
 from jnn_deploy.search.bound import BoundSearch, Searching
+from jnn_deploy.search.judge import Judge
 from jnn_deploy.search.model import OpenModel
 from jnn_deploy.sources.readers import Sources
 from jnn_deploy.streaming.stream import Stream
@@ -79,9 +80,9 @@ class Pending(Generic[Found]):
 class Detector(OpenModel):
     """With no `engine`, the shipped model. It may be called from several threads.
 
-    The shipped model is opened at the first query that needs it. So is the model for
-    `match="kind"`: `kinds` if that is given, and else the one that jnn-export kinds has put in the
-    cache.
+    The shipped model is opened at the first query that needs it. So are the model for
+    `match="kind"` and the recognizer for `match="instance"`: `kinds` and `identity` if those are
+    given, and else the ones that jnn-export has put in the cache.
     """
 
     def __init__(
@@ -93,9 +94,10 @@ class Detector(OpenModel):
         threads: int | None = None,
         *,
         kinds: PathLike | Engine | None = None,
+        identity: PathLike | Engine | None = None,
     ) -> None:
         super().__init__("detector", engine, backend, precision, device, threads)
-        self._kinds = kinds
+        self._given = {"kind": kinds, "instance": identity}
         self._other_models: dict[str, OpenModel] = {}  # by what they match
 
     def encode(
@@ -278,7 +280,7 @@ class Detector(OpenModel):
         """A query that asks for nothing special goes to this detector's own model."""
         if query.match == "appearance":
             return [self]
-        matches = ["kind", "appearance"] if query.match == "both" else [query.match]
+        matches = ["instance", "kind", "appearance"] if query.match == "instance" else [query.match]
         return [self._model(match) for match in matches]
 
     def _model(self, match: str) -> OpenModel:
@@ -291,8 +293,10 @@ class Detector(OpenModel):
 
     def _open_model(self, match: str) -> OpenModel:
         name = next(name for name, model in MODELS.items() if model.match == match)
-        given = self._kinds if match == "kind" else None
-        model = OpenModel("detector", given or name, **self._choice._asdict())
+        source = self._given.get(match) or name
+        if match == "instance":
+            return Judge(source, self._choice)
+        model = OpenModel("detector", source, **self._choice._asdict())
         model.warning_log = self.warning_log
         if model.method.match != match:
             raise JnnError(f"{model} does not match by {match}", f"run jnn-export {name}")

@@ -21,7 +21,7 @@ from jnn_deploy.methods.base import Cache
 from jnn_deploy.query import OnError, Query, query_paths, read_each
 
 MAX_EXAMPLES = 200_000
-_MOST_KEPT_BYTES = 64 << 10  # an example's cache is worth saving up to this size
+_MOST_KEPT_BYTES = 160 << 10  # an example's cache is worth saving up to this size
 
 
 class Encoder(Protocol):

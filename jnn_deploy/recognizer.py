@@ -13,9 +13,11 @@ from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.imaging.images import Color, ImageLike, to_picture
 from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.methods.base import Bound, Cache
+from jnn_deploy.methods.pairs import PairMethod
 from jnn_deploy.options.search import check_fraction
 from jnn_deploy.query import Query, listed
 from jnn_deploy.search.model import OpenModel
+from jnn_deploy.search.spotting import Catalogue, Spotter
 
 Examples = Gallery | Query | Sequence[Query]
 
@@ -30,7 +32,7 @@ class _Binding(NamedTuple):
     """Entries, with their caches as the engine takes them."""
 
     entries: tuple[Query, ...]
-    bound: Bound
+    bound: Bound | Catalogue
     starts: np.ndarray  # where each entry's examples begin
 
     def is_for(self, entries: tuple[Query, ...]) -> bool:
@@ -39,17 +41,23 @@ class _Binding(NamedTuple):
 
 
 class Recognizer(OpenModel):
-    """It may be called from several threads."""
+    """With no `engine`, the one that jnn-export identity has put in the cache.
+
+    It may be called from several threads.
+    """
+
+    method: PairMethod
 
     def __init__(
         self,
-        engine: PathLike | Engine,
+        engine: PathLike | Engine | None = None,
         backend: str = "auto",
         precision: str = "auto",
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
-        super().__init__("recognizer", engine, backend, precision, device, threads)
+        super().__init__("recognizer", engine or "identity", backend, precision, device, threads)
+        self._spotter = Spotter(self.engine, self._choice) if self.method.objects else None
         self._binding: _Binding | None = None
 
     @property
@@ -108,10 +116,23 @@ class Recognizer(OpenModel):
     def close(self) -> None:
         super().close()
         self._binding = None
+        if self._spotter:
+            self._spotter.close()
+
+    def _encode(self, query: Query) -> list[Cache]:
+        if self._spotter is None:
+            return super()._encode(query)
+        self.method.check(query.options(self.method.match))
+        return self._spotter.encode(query)
 
     def _score(self, image: ImageLike, binding: _Binding, color: Color) -> Floats:
-        frames = prepare(to_picture(image, color), self.manifest.frame_input)[None]
-        by_example = self.engine.forward(frames, binding.bound)[0]
+        picture = to_picture(image, color)
+        if isinstance(binding.bound, Catalogue):
+            assert self._spotter
+            by_example = self._spotter.scores(picture, binding.bound)
+        else:
+            frames = prepare(picture, self.manifest.frame_input)[None]
+            by_example = self.engine.forward(frames, binding.bound)[0]
         return np.maximum.reduceat(by_example, binding.starts)
 
     def _bind(self, examples: Examples) -> _Binding:
@@ -130,6 +151,8 @@ class Recognizer(OpenModel):
                 caches = self.caches(examples)
             else:
                 caches = [self.encoded(entry) for entry in entries]
-            binding = _Binding(entries, engine.bind(caches), starts=np.cumsum([0, *counts[:-1]]))
+            spotter = self._spotter
+            bound = spotter.catalogue(entries, caches) if spotter else engine.bind(caches)
+            binding = _Binding(entries, bound, starts=np.cumsum([0, *counts[:-1]]))
             self._binding = binding
             return binding

@@ -110,7 +110,7 @@ def test_each_method_names_its_options(method, keywords):
 
 def test_every_query_option_is_saved(tmp_path):
     options = {
-        "match": "both",
+        "match": "instance",
         "words": ("a red square",),
         "turns": 4,
         "mirror": True,

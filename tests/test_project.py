@@ -120,7 +120,7 @@ def test_a_users_bundle_opens():
 def test_format_3s_words_and_decisions_open(tmp_path):
     folder = ROOT / "tests" / "formats" / "3"
     query, looks = Query.load(folder / "words.jnnq"), Query.load(folder / "query.jnnq")
-    assert (query.match, query.words) == ("both", ("a red mug",))
+    assert (query.match, query.words) == ("instance", ("a red mug",))  # it says "both"
     assert query.surroundings[0].box == (8, 4, 30, 28)
     assert (looks.turns, looks.mirror, looks.colour) == (4, True, "any")
     given = folder / "results.jsonl", "--decisions", folder / "decisions.json"

@@ -13,12 +13,19 @@ class NamedModel(NamedTuple):
     manifest: Callable[[], Path]
     match: str  # the queries that it is opened for
     hub: str | None = None  # where jnn-export fetches its weights, if it is not in the package
+    needs: tuple[str, ...] = ()  # other models that those queries use, and that are fetched with it
 
 
 MODELS = {
     "shipped": NamedModel(lambda: SHIPPED, "appearance"),
     "kinds": NamedModel(
         lambda: cache.model_folder("kinds") / "kinds.json", "kind", "google/owlvit-base-patch32"
+    ),
+    "identity": NamedModel(
+        lambda: cache.model_folder("identity") / "identity.json",
+        "instance",
+        "facebook/dinov2-small",
+        needs=("kinds",),
     ),
 }
 

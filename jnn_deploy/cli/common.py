@@ -197,6 +197,11 @@ model_option = click.option(
     type=ModelPath(),
     help="A .json, .onnx, .trt, a checkpoint, or kinds. Default: the shipped model.",
 )
+identity_option = click.option(
+    "--identity",
+    type=ModelPath(),
+    help="The recognizer for --match instance. Default: the one that jnn-export identity fetches.",
+)
 device_option = click.option("--device", default="auto", metavar="[auto|cpu|cuda|cuda:N]")
 machine_options = options(
     click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto"),

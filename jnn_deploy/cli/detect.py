@@ -33,6 +33,7 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
 @click.command("jnn-detect", cls=common.Command)
 @click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
 @common.model_option
+@common.identity_option
 @option_flags.query_option
 @option_flags.query_group
 @click.option(
@@ -52,6 +53,7 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
 def main(
     sources: tuple[str, ...],
     model: Path | None,
+    identity: Path | None,
     query_arguments: tuple[str, ...],
     query_flags: QueryFlags,
     save: Path | None,
@@ -72,6 +74,7 @@ def main(
     In --save and --jsonl, {source} stands for the source's name and %Y %m %d %H %M %S for the time
     in UTC, so that files roll over.
     """
+    from jnn_deploy.bundle import model_files
     from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.cli.queries import read_queries, read_settings, split_name
     from jnn_deploy.detector import Detector
@@ -110,6 +113,7 @@ def main(
                 queries,
                 results=outputs.for_cluster(),
                 model=model,
+                recognizer=identity,
                 engine=engine,
                 search=search.options,
                 options=stream_options,
@@ -119,8 +123,9 @@ def main(
         left_out.raise_if_any()
         return
 
-    outputs.check(readers, [*query_files, *unlike_files], model)
-    with Detector(model, **engine._asdict()) as detector:
+    identity_files = model_files(identity) if identity else []
+    outputs.check(readers, [*query_files, *unlike_files, *identity_files], model)
+    with Detector(model, identity=identity, **engine._asdict()) as detector:
         stream = detector.stream(
             readers, queries, **as_keywords(search.options), **as_keywords(stream_options)
         )

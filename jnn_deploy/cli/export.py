@@ -111,8 +111,9 @@ def main(
 
     SOURCE is your own model (a checkpoint with --model, a .pt2 or an ONNX file), or a checkpoint of
     a built-in family. Given a bundle's .json, add variants and plans to it, with no PyTorch. Given
-    nothing, start from the shipped detector. Given `kinds`, fetch that model into the cache. --conf
-    sets a bundle's default threshold; the other search options are for --standalone and --triton.
+    nothing, start from the shipped detector. Given `kinds` or `identity`, fetch that model into
+    the cache. --conf sets a bundle's default threshold; the other search options are for
+    --standalone and --triton.
     """
     from jnn_deploy.cli.queries import read_queries, read_settings
     from jnn_deploy.export.exporting import Export, export

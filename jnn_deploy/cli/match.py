@@ -13,7 +13,7 @@ from jnn_deploy._support.names import encodable
 from jnn_deploy._support.progress import progress_bar
 from jnn_deploy.cli import common
 from jnn_deploy.cli.common import POSITIVE
-from jnn_deploy.cli.values import FRACTION, PATH, STDOUT
+from jnn_deploy.cli.values import FRACTION, PATH, STDOUT, ModelPath
 from jnn_deploy.errors import JnnError
 from jnn_deploy.options.engine import EngineChoice
 
@@ -31,7 +31,12 @@ _TILE_SIDE = 160  # pixels
 @click.command("jnn-match", cls=common.Command)
 @click.argument("images", nargs=-1, type=PATH)
 @click.option(
-    "--engine", "model", type=PATH, required=True, help="A recognizer's bundle or checkpoint."
+    "--engine",
+    "model",
+    type=ModelPath(),
+    default="identity",
+    show_default=True,
+    help="A recognizer's bundle or checkpoint.",
 )
 @click.option(
     "--gallery",

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 @click.command("jnn-serve", cls=common.Command)
 @common.model_option
+@common.identity_option
 @option_flags.query_option
 @option_flags.query_group
 @click.option(
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 @common.engine_group
 def main(
     model: Path | None,
+    identity: Path | None,
     query_arguments: tuple[str, ...],
     query_flags: QueryFlags,
     folder: Path | None,
@@ -84,7 +86,7 @@ def main(
     queries = settings.applied(queries)
     with (
         nullcontext() if no_store else claimed(folder, host, port) as store_folder,
-        Detector(model, **engine._asdict()) as detector,
+        Detector(model, identity=identity, **engine._asdict()) as detector,
     ):
         store = Store(store_folder, queries, given_may_change=folder is None)
         if store_folder and not folder:

@@ -63,7 +63,7 @@ class Tally:
             raise JnnError("there is no example to count", "give a box around one of the objects")
         if query.pictures:
             query = Query.of(query, match=match)
-        if not query.pictures or query.match == "both":
+        if not query.pictures or query.match == "instance":
             raise JnnError("counting needs an example picture, and match 'appearance' or 'kind'")
         box = self._boxes[0] if self._boxes else None
         self._name = query.name

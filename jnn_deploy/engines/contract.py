@@ -19,7 +19,15 @@ from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.engines.base import Backend, Resident
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.rows import Floats, Rows
-from jnn_deploy.imaging.frames import AnyFrame, Frame, is_on_gpu, to_frame, to_gpu_frame
+from jnn_deploy.imaging.frames import (
+    AnyFrame,
+    Frame,
+    GpuFrame,
+    HostFrame,
+    is_on_gpu,
+    to_frame,
+    to_gpu_frame,
+)
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.imaging.views import Rect
@@ -113,6 +121,11 @@ class Engine(ABC):
             return frame.copy() if keep and isinstance(frame, np.ndarray) else frame
         with self.turn():  # a DLPack producer puts a wait on our stream, which may be capturing
             return to_gpu_frame(image, color, self.stream)
+
+    def on_host(self, frame: AnyFrame, color: Color) -> HostFrame:
+        """A frame that has been submitted, with its pixels in host memory."""
+        assert not isinstance(frame, GpuFrame)
+        return frame
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         """Do a video frame's share of the work now, on a reader's thread."""

@@ -43,6 +43,10 @@ def export(source: Source, job: Export, say: Say = lambda line: None) -> Bundle:
     name = name_of(source)
     hub = MODELS[name].hub if name else None
     if name and hub:
+        for needed in MODELS[name].needs:
+            if job.out is None and not MODELS[needed].manifest().exists():
+                say(f"A search by {MODELS[name].match} needs {needed} too, so that comes first.")
+                export(MODELS[needed].manifest(), Export(trt=job.trt), say)
         return _export_named(name, hub, job, say)
     return _export(source, job, say)
 

@@ -1,5 +1,7 @@
 """Greedy non-maximum suppression."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,10 +9,11 @@ from jnn_deploy.geometry.boxes import overlap
 from jnn_deploy.geometry.rows import Floats
 
 Indices = NDArray[np.intp]
+Measure = Callable[[Floats, Floats], Floats]  # of each pair of boxes, as `overlap` is
 _BLOCK = 48  # boxes that are compared with each other at a time
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Indices:
+def nms(boxes: Floats, scores: Floats, iou: float, measure: Measure = overlap) -> Indices:
     """Indices of the boxes kept, best first. Of equal scores, the earlier box wins.
 
     To keep the tables small, the best few are compared with each other first, and their survivors
@@ -18,7 +21,7 @@ def nms(boxes: Floats, scores: Floats, iou: float) -> Indices:
     """
 
     def suppresses(some: Indices, others: Indices) -> NDArray[np.bool_]:
-        return overlap(boxes[some], boxes[others]) >= np.float32(iou)
+        return measure(boxes[some], boxes[others]) >= np.float32(iou)
 
     order = np.argsort(-scores, kind="stable")
     kept = [order[:0]]

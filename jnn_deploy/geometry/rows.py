@@ -24,6 +24,7 @@ PUBLIC_WIDTH = 6  # the first columns, which `on_device` gives
 CEILING = 10.0  # no calibrated logit passes it, so no score rounds to 1
 DEAD = -1e4  # the logit of the rows that pad a table to a fixed length
 ALIVE = -1e3  # a row whose logit is above this is not padding
+_LEAST_SCORE = 1e-7  # float32 can still tell this much less than 1 from 1
 
 
 def no_rows() -> Rows:
@@ -41,6 +42,12 @@ def dead_rows(count: int) -> Rows:
 def sigmoid(logits: Floats) -> Floats:
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-logits))
+
+
+def logit(scores: Floats) -> Floats:
+    """The reverse of `sigmoid`, finite even for a score of 0 or 1."""
+    scores = scores.clip(_LEAST_SCORE, 1 - _LEAST_SCORE)
+    return np.log(scores / (1 - scores))
 
 
 def make_rows(

@@ -78,6 +78,13 @@ class Octaves:
     def crop(self, window: poses.Poses, size: tuple[int, int]) -> Pixels:
         return self.crops(window[None], size)[0]
 
+    def upright(self, pose: poses.Poses, longest: int) -> Image.Image:
+        """One rotated rectangle in its own shape, made smaller if it is longer than `longest`."""
+        sides = pose[2:4]
+        scale = min(1, longest / sides.max())
+        width, height = np.ceil(sides * scale).clip(min=1).astype(int).tolist()
+        return Image.fromarray(self.crop(pose, (width, height)))
+
     def _panel(self, panel: Panel) -> Pixels:
         """In the frame's own order of channels."""
         level = self._level(panel.octave)

@@ -1,7 +1,9 @@
 """Telling a whole photo or screenshot from an example that shows one object."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
+
+from jnn_deploy.imaging.images import flatten
 
 _CAMERA_SHAPES = (4 / 3, 3 / 2, 16 / 10, 16 / 9)
 _SHAPE_SLACK = 0.006  # relative: resizing rounds each side to a pixel
@@ -24,6 +26,17 @@ def is_cut_out(picture: Image.Image) -> bool:
     pixels = np.asarray(picture.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.NEAREST))
     corners = pixels[[0, 0, -1, -1], [0, -1, 0, -1]]
     return bool(np.ptp(corners, axis=0).max() < _SAME_COLOUR)
+
+
+def trimmed(picture: Image.Image) -> Image.Image:
+    """In RGB. A cut-out loses its empty margins, so that it is framed as a detector's box is."""
+    if picture.mode == "RGBA":
+        return flatten(picture.crop(picture.getchannel("A").getbbox()))
+    if not is_cut_out(picture):
+        return picture
+    ground = Image.new("RGB", picture.size, picture.getpixel((0, 0)))
+    shown = ImageChops.difference(picture, ground).point(lambda level: level > _SAME_COLOUR)
+    return picture.crop(shown.getbbox())
 
 
 def cropping_advice(name: str) -> str:

@@ -25,6 +25,9 @@ class QueryLike(Protocol):
     def name(self) -> str: ...
 
     @property
+    def match(self) -> str: ...
+
+    @property
     def pictures(self) -> Sequence[Image.Image]:
         """In RGB."""
 

@@ -5,6 +5,7 @@ from jnn_deploy.models.base import Model
 from jnn_deploy.models.correlation import Correlation
 from jnn_deploy.models.darknet import DarkNet
 from jnn_deploy.models.finder.model import Finder
+from jnn_deploy.models.identity.model import Identity
 from jnn_deploy.models.kinds.model import Kinds
 from jnn_deploy.models.siamese import Koch, KochBatchNorm, LightVgg, SiameseAlexNet
 
@@ -13,6 +14,7 @@ FAMILIES: dict[str, type[Model]] = {
     for family in (
         Finder,
         Kinds,
+        Identity,
         DarkNet,
         Correlation,
         JointAlexNet,

@@ -14,8 +14,8 @@ class QueryOptions:
 
     match: str = option(
         "appearance",
-        OneOf(("appearance", "kind", "both")),
-        "What looks like the example, any of its kind, or both at once.",
+        OneOf(("appearance", "kind", "instance")),
+        "What looks like the example, any of its kind, or this particular one from any side.",
         per_query=True,
     )
     words: tuple[str, ...] = option(

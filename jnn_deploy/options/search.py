@@ -43,7 +43,7 @@ class Search:
     exclusive: bool | None = option(
         None,
         Switch(),
-        "Give each object to the query that matches it best. Default: among queries by appearance.",
+        "Give each object to the query that matches it best. Default: not among kinds.",
     )
     min_size: float | None = option(
         None,

@@ -81,10 +81,12 @@ class Query(QueryOptions):
 
     def _check_match(self) -> None:
         if self.words and self.match == "appearance":
-            raise JnnError("words match by kind, not by appearance", "give match 'kind' or 'both'")
-        if self.match == "both" and not self.pictures:
             raise JnnError(
-                f"match 'both' needs a picture of {self.name}", "give one, or use 'kind'"
+                "words match by kind, not by appearance", "give match 'kind' or 'instance'"
+            )
+        if self.match == "instance" and not self.pictures:
+            raise JnnError(
+                f"match 'instance' needs a picture of {self.name}", "give one, or use 'kind'"
             )
 
     @classmethod
@@ -221,11 +223,12 @@ class Query(QueryOptions):
 
     def options(self, match: str) -> dict[str, object]:
         """What it asks of the model that matches it so, and not every model supports."""
-        if self.match == "both" and match == "kind":
-            return {}  # they are for the model that matches it by appearance
+        is_instance = self.match == "instance"
+        if is_instance and match == "kind":
+            return {}  # they are for the model that proposes by appearance
         return {
             "rotation": self.rotation,
-            "unlike": self.unlike,
+            "unlike": self.unlike and not is_instance,  # its judge takes those
             "mirror": self.mirror,
             "turns": self.turns > 1,
             "colour": self.colour != "similar",

@@ -97,7 +97,7 @@ def read_query(path: PathLike) -> SavedQuery:
 
         options = QueryOptions(
             rotation=index.rotation,
-            match=index.match,
+            match="instance" if index.match == "both" else index.match,  # format 3 could say both
             words=tuple(index.words),
             turns=index.turns,
             mirror=index.mirror,

@@ -91,9 +91,7 @@ def upright_crop(picture: Image.Image, pose: Poses, margin: float = 0.0) -> Imag
     pose = pose.copy()
     sides = pose[2:4]  # a view, so that writing to it changes the pose
     sides[:] = np.clip(sides + 2 * margin * sides.max(), 2, 2 * max(picture.size))
-    scale = min(1, _LARGEST_CROP / sides.max())
-    width, height = np.ceil(sides * scale).astype(int).tolist()
-    return Image.fromarray(Octaves.of(picture).crop(pose, (width, height)))
+    return Octaves.of(picture).upright(pose, _LARGEST_CROP)
 
 
 def jpeg_base64(picture: Image.Image, quality: int) -> str:

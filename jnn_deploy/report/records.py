@@ -41,6 +41,7 @@ class FrameRecord(msgspec.Struct, gc=False):
     hidden: tuple[int, ...] = ()  # the ids of occluded tracks
     lost: tuple[int, ...] | None = None  # the ids of tracks that end here; None up to format 3
     model: str | None = None
+    identity: str | None = None
     warnings: tuple[str, ...] = ()  # about how the source was read
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ class Results:
     floors: list[float]  # for each query, the threshold that the run used
     stated: list[bool]  # if not, that floor is a guess: the query's lowest score, rounded down
     model: str | None = None  # the bundle that made them, if it was not the shipped one
+    identity: str | None = None  # the recognizer that judged them, if it was the user's own
     warnings: list[str] = field(default_factory=list)
     unread: int = 0  # how many of several files could not be read to their ends
 
@@ -44,6 +45,7 @@ def read_results(paths: Sequence[Path]) -> Results:
     """Of several files, a bad one is read as far as it can be."""
     sorter = Sorter()
     model = None
+    identity = None
     warnings: list[str] = []
     errors = []
     for path in _oldest_first(paths):
@@ -51,6 +53,7 @@ def read_results(paths: Sequence[Path]) -> Results:
         try:
             for record in _records(path):
                 model = record.model or model
+                identity = record.identity or identity
                 warnings += record.warnings
                 sorter.add(record)
         except _CutShort:
@@ -74,6 +77,7 @@ def read_results(paths: Sequence[Path]) -> Results:
         floors=[stated.get(name, guess) for name, guess in zip(names, guessed, strict=True)],
         stated=[name in stated for name in names],
         model=model and str(on_disk(Path(model))),
+        identity=identity and str(on_disk(Path(identity))),
         warnings=warnings + sorter.warnings,
         unread=len(errors),
     )

@@ -110,7 +110,13 @@ def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> li
         for name, threshold in zip(results.names, review.thresholds, strict=True)
         if threshold > floors[name]
     }
-    taught = teacher.teach(job.teach, raised, model=job.model or results.model, floors=floors)
+    taught = teacher.teach(
+        job.teach,
+        raised,
+        model=job.model or results.model,
+        floors=floors,
+        identity=results.identity,
+    )
     for query, path in zip(taught.queries, handouts.query_files(job.teach, folder), strict=True):
         query.save(path)
     unknown = [

@@ -110,15 +110,17 @@ class Teacher:
         thresholds: Mapping[str, float],
         model: PathLike | None = None,
         floors: Mapping[str, float] | None = None,
+        identity: PathLike | None = None,
     ) -> Taught:
         """`thresholds` are saved in the queries. `floors` are those that made the results."""
         floors = floors or {}
         taught = Taught(queries=[], warnings=[])
-        with Detector(model) as detector:
+        with Detector(model, identity=identity) as detector:
             examples = self._new_examples(detector, queries)
             supports_unlike = "unlike" in detector.engine.method.supported_options
             for old in queries:
-                unlike = self._new_unlike(old) if supports_unlike else []
+                takes_unlike = supports_unlike or old.match == "instance"
+                unlike = self._new_unlike(old) if takes_unlike else []
                 new = replace(
                     old,
                     pictures=(*old.pictures, *examples.get(old, [])),

@@ -26,6 +26,7 @@ from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.options.search import Search
 from jnn_deploy.query import Query, names_of
 from jnn_deploy.search.bound_model import BoundModel, size_of
+from jnn_deploy.search.judge import Judge
 from jnn_deploy.search.model import OpenModel
 from jnn_deploy.search.nearest import Found
 from jnn_deploy.search.stage import StageContext
@@ -69,7 +70,7 @@ class BoundSearch:
         options: Search,
         names: Mapping[int, str] | None = None,
     ) -> None:
-        """`queries` are by class id."""
+        """`queries` are by class id. Of a query's models, the first gives its score."""
         self.queries = queries
         self.options = options
         self.names = names or dict(zip(queries, names_of(list(queries.values())), strict=True))
@@ -80,20 +81,23 @@ class BoundSearch:
 
         models_by_class = {class_id: models_for(query) for class_id, query in queries.items()}
         used = list(dict.fromkeys(model for each in models_by_class.values() for model in each))
-        stays_unopened = own.awaits_use and bool(used) and own not in used
-        self.engine = used[0].engine if stays_unopened else own.engine  # which takes the frames
-        _check_supported(options, used or [own])
+        self._judge = next((model for model in used if isinstance(model, Judge)), None)
+        detectors = [model for model in used if model is not self._judge]
+        stays_unopened = own.awaits_use and bool(detectors) and own not in detectors
+        self.engine = detectors[0].engine if stays_unopened else own.engine  # it takes the frames
+        _check_supported(options, detectors or [own])
         self.conf = {
             class_id: _threshold(query, options, models_by_class[class_id][0])
             for class_id, query in queries.items()
         }
-        self._models = [self._bind(model, models_by_class) for model in used]
+        self._models = [self._bind(model, models_by_class) for model in detectors]
         context = StageContext(
             models=self._models,
             options=options,
             conf=self.conf,
             iou=own.manifest.iou if options.iou is None else options.iou,
-            fused=[class_id for class_id, models in models_by_class.items() if len(models) > 1],
+            judge=self._judge,
+            instances={n: query for n, query in queries.items() if query.match == "instance"},
         )
         self._chain = StageChain(context)
         self._nearest_chain = NearestChain(context)
@@ -117,6 +121,13 @@ class BoundSearch:
         return None if bundle is None else reference_to(bundle.path)
 
     @cached_property
+    def identity(self) -> str | None:
+        """What opens its judge again, if that is a recognizer of the user's own."""
+        bundle = self._judge.engine.backend.bundle if self._judge else None
+        reference = None if bundle is None else reference_to(bundle.path)
+        return None if reference == "identity" else reference
+
+    @cached_property
     def for_video(self) -> "BoundSearch":
         """The same search, as it is made on the frames of a video."""
         options = replace(self.options, is_video=True)
@@ -136,7 +147,7 @@ class BoundSearch:
     def verifiable(self) -> set[int]:
         """The class ids that `follow` takes."""
         tracked = {each for model in self._tracking_models for each in model.class_ids.tolist()}
-        return tracked - set(self._chain.context.fused)
+        return tracked - set(self._chain.context.instances)
 
     def start(
         self, frames: Sequence[object], stream: int | None = None, to_host: bool = True
@@ -188,7 +199,6 @@ class BoundSearch:
     ) -> SearchHandle:
         if not (ready and self._models):
             return SearchHandle([row.no_rows() for _ in ready])
-        chain.check_frames(ready)
         handles = []
         for model in self._models:
             if within:
@@ -202,7 +212,7 @@ class BoundSearch:
     ) -> list[Rows]:
         """Verify objects where each frame's `expected` rows put them, and search nowhere else."""
         (model,) = self._tracking_models
-        chain = StageChain(replace(self._chain.context, models=[model], conf=conf, fused=()))
+        chain = StageChain(replace(self._chain.context, models=[model], conf=conf, instances={}))
         found = model.verify(frames, expected, chain.job_for(model))
         return [chain.finish(frame, [rows]) for frame, rows in zip(frames, found, strict=True)]
 

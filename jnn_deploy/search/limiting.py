@@ -9,8 +9,6 @@ from jnn_deploy.search.stage import Stage
 
 
 class Limiting(Stage):
-    name = "limits"
-
     def is_needed(self) -> bool:
         options = self.context.options
         return bool(options.ignore or options.min_size or options.max_size or options.max_det)

@@ -96,14 +96,18 @@ class OpenModel:
         """One for each of its examples, kept for as long as the query lives."""
         caches = self._encoded.get(query)
         if caches is None:
-            engine = self.engine
-            engine.check_room(query.examples)
-            engine.method.check(query.options(engine.method.match))
-            caches = engine.method.encode(engine, query)
-            if self.manifest.task == "detector":
-                _advise_cropping(query)
+            self.engine.check_room(query.examples)
+            caches = self._encode(query)
             self._encoded[query] = caches
             self.warning_log.add(query.warnings)
+        return caches
+
+    def _encode(self, query: Query) -> list[Cache]:
+        engine = self.engine
+        engine.method.check(query.options(engine.method.match))
+        caches = engine.method.encode(engine, query)
+        if self.manifest.task == "detector":
+            _advise_cropping(query)
         return caches
 
     def stacked(self, queries: tuple[Query, ...]) -> Bound:

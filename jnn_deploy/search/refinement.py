@@ -15,7 +15,6 @@ _REFINED_FROM = 0.01  # refining changes scores, so an engine must also give wha
 
 
 class Refinement(Stage):
-    name = "refine"
     reads_pixels = True
 
     def is_needed(self) -> bool:

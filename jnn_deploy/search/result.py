@@ -36,6 +36,7 @@ class Result:
     hidden: tuple[int, ...] = ()  # the ids of still objects that something is in front of
     lost: tuple[int, ...] | None = None  # the ids that end with this frame, if it is tracked
     model: str | None = field(default=None, repr=False)  # its bundle, unless the shipped one
+    identity: str | None = field(default=None, repr=False)  # a recognizer of the user's own
 
     @property
     def live(self) -> bool:
@@ -70,6 +71,8 @@ class Result:
             record["lost"] = list(self.lost)
         if self.model:
             record["model"] = encodable(self.model)
+        if self.identity:
+            record["identity"] = encodable(self.identity)
         if self.timed.resumed:
             record["resumed"] = True
         if self.timed.warnings:
@@ -122,4 +125,5 @@ def result_of(
         searched=searched,
         thresholds=search.conf,
         model=search.model,
+        identity=search.identity,
     )

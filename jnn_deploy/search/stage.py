@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -12,12 +12,14 @@ from jnn_deploy.geometry.rows import Rows
 from jnn_deploy.imaging.frames import HostFrame
 from jnn_deploy.methods.base import Job
 from jnn_deploy.options.search import Search
+from jnn_deploy.query import Query
 from jnn_deploy.search.bound_model import BoundModel
+from jnn_deploy.search.judge import Judge
 
 # A stage sees one frame's rows, so their FRAME column is free. It holds the index in
 # `StageContext.models` of the model that found the row.
 MODEL = row.FRAME
-_FUSED_CONF = 0.01  # the score from which each model's boxes count for a query that uses two
+_PROPOSAL_CONF = 0.007  # the score from which a model's box may be given to a judge
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,18 @@ class StageContext:
     options: Search
     conf: Mapping[int, float]  # the final thresholds, by class id
     iou: float
-    fused: Sequence[int] = ()  # the class ids of the queries that two models search for
+    judge: Judge | None = None
+    instances: Mapping[int, Query] = field(default_factory=dict)  # its queries, by class id
 
     @property
     def model_conf(self) -> dict[int, float]:
-        """The thresholds on a single model's scores. Two weak boxes may fuse into a strong one."""
-        return {**self.conf, **dict.fromkeys(self.fused, _FUSED_CONF)}
+        """The thresholds on the models' own scores, which only propose for an instance."""
+        return {**self.conf, **dict.fromkeys(self.instances, _PROPOSAL_CONF)}
 
 
 class Stage(ABC):
     """It keeps no state between frames, since threads share it."""
 
-    name: ClassVar[str]  # as errors call it
     reads_pixels: ClassVar[bool] = False
 
     def __init__(self, context: StageContext) -> None:

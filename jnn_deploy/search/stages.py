@@ -8,22 +8,23 @@ from numpy.typing import NDArray
 
 from jnn_deploy.cuda.device import DeviceArray
 from jnn_deploy.engines.contract import Engine, Handle
-from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.rows import Rows
-from jnn_deploy.imaging.frames import AnyFrame, GpuFrame, HostFrame
+from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.methods.base import Job
 from jnn_deploy.search import nearest
 from jnn_deploy.search.bound_model import BoundModel
-from jnn_deploy.search.fusion import Fusion
+from jnn_deploy.search.identification import Identification
 from jnn_deploy.search.limiting import Limiting
+from jnn_deploy.search.merging import Merging
 from jnn_deploy.search.nearest import Found
 from jnn_deploy.search.refinement import Refinement
 from jnn_deploy.search.stage import MODEL, Stage, StageContext
 
 STAGES: list[type[Stage]] = [
     Refinement,
-    Fusion,
+    Identification,
+    Merging,
     Limiting,  # last, since `max_det` counts final boxes
 ]
 
@@ -36,13 +37,6 @@ class StageChain:
         stages = [stage_class(context) for stage_class in STAGES]
         self.stages = [stage for stage in stages if stage.is_needed()]
         self.reads_pixels = any(stage.reads_pixels for stage in self.stages)
-
-    def check_frames(self, frames: Sequence[AnyFrame]) -> None:
-        for stage in self.stages:
-            if stage.reads_pixels and any(isinstance(frame, GpuFrame) for frame in frames):
-                raise JnnError(
-                    f"{stage.name} works on the host's pixels", "give it frames in host memory"
-                )
 
     def job_for(self, model: BoundModel) -> Job:
         job = model.job(self.context.model_conf)
@@ -58,8 +52,12 @@ class StageChain:
             table[:, MODEL] = number
             tables.append(table)
         rows = np.concatenate(tables)
+        pixels = None
+        if self.reads_pixels:
+            assert frame is not None
+            pixels = self.context.models[0].engine.on_host(frame, self.context.options.color)
         for stage in self.stages:
-            rows = stage(cast(HostFrame | None, frame), rows)
+            rows = stage(pixels, rows)
         rows[:, MODEL] = 0
         return rows
 

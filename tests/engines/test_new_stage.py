@@ -11,7 +11,6 @@ from tests.support import spots
 class NothingRed(Stage):
     """Drops the boxes whose centre pixel is red."""
 
-    name = "nothing red"
     reads_pixels = True
 
     def is_needed(self):

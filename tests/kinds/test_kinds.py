@@ -109,24 +109,6 @@ def finding(kinds, boxes, logits):
     return engine
 
 
-@pytest.mark.parametrize("refine", [False, True])
-def test_a_query_for_both_fuses_the_two_models_boxes_on_one_object(kinds, finder, refine):
-    frame = scene().pixels
-    query = Query.of(mark("52"), "own")
-    alone = finder.detect(frame, query, refine=refine)
-    assert len(alone) == 1
-    (logit,) = np.log(alone.confidence / (1 - alone.confidence))
-    elsewhere = [0, 0, 20, 20]
-    too_weak_alone = [100, 0, 120, 20]
-    engine = finding(kinds, [elsewhere, alone.xyxy[0] + 2, too_weak_alone], [1, 0.5, -1])
-    with Detector(cases.finder_engine(), kinds=engine) as detector:
-        both = detector.detect(frame, Query.of(query, match="both"), refine=refine)
-    np.testing.assert_allclose(both.xyxy, [alone.xyxy[0], elsewhere], atol=0.01)
-    fused_logit = 0.5 + np.logaddexp(0, logit)
-    np.testing.assert_allclose(both.confidence, 1 / (1 + np.exp([-fused_logit, -1])), atol=1e-4)
-    assert both.confidence[0] > alone.confidence[0] + 1e-3
-
-
 def test_counting_by_kind_drops_other_sizes_and_what_the_user_rejected(kinds):
     example = [34, 34, 94, 94]
     similar = [200, 40, 270, 110]

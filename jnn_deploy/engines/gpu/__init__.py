@@ -17,11 +17,12 @@ from jnn_deploy.engines import crowds
 from jnn_deploy.engines.base import GpuBackend, Resident
 from jnn_deploy.engines.contract import Engine, Handle
 from jnn_deploy.engines.gpu.buckets import CapacityBuckets, capacity_for
+from jnn_deploy.engines.gpu.download import download_rgb
 from jnn_deploy.engines.gpu.networks import Networks
 from jnn_deploy.engines.gpu.step import Slot, Step
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.rows import WIDTH, Floats, Rows, dead_rows
-from jnn_deploy.imaging.frames import LEGACY_STREAM, AnyFrame, Frame, GpuFrame
+from jnn_deploy.imaging.frames import LEGACY_STREAM, AnyFrame, Frame, GpuFrame, HostFrame
 from jnn_deploy.imaging.images import Color
 from jnn_deploy.methods.base import Bound, Job
 
@@ -83,6 +84,13 @@ class CudaEngine(Engine):
                 make=lambda: Step(self.backend, self._networks, shapes, bound, job, capacities),
             )
             return self._start(step, step.free_slot(), frames, bound, job, stream)
+
+    def on_host(self, frame: AnyFrame, color: Color) -> HostFrame:
+        if not isinstance(frame, GpuFrame):
+            return frame
+        with self.turn():
+            pixels = download_rgb(self.gpu, self.stream, frame)
+        return pixels if color == "rgb" else pixels[..., ::-1]
 
     def buckets_of(self, bound: Bound) -> CapacityBuckets:
         return self._buckets.setdefault(bound, CapacityBuckets())

@@ -93,7 +93,9 @@ class RegionMethod(Method[QueryTerms]):
                 wording.check(each)
             except JnnError as error:  # new words are refused, but a saved query must still run
                 query.warn(f"The query {query.name} may go wrong, because {error}.")
-        unlike = [{"unlike": examples.from_picture(engine, self.spec, x)} for x in query.unlike]
+        # An instance's negative examples are often of its own kind, which must still be proposed.
+        negatives = () if query.match == "instance" else query.unlike
+        unlike = [{"unlike": examples.from_picture(engine, self.spec, x)} for x in negatives]
         return [*pictures, *words, *unlike]
 
     def encode_picture(self, engine: Runner, picture: Image.Image) -> Cache:

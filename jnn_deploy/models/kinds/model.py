@@ -15,11 +15,12 @@ from torch import Tensor
 
 from jnn_deploy.bundle import manifest
 from jnn_deploy.bundle.manifest import Fraction, Manifest
-from jnn_deploy.errors import JnnError, first_line, require
+from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.rows import WIDTH
 from jnn_deploy.imaging.inputs import ImageInput
 from jnn_deploy.methods.regions import vocabulary
 from jnn_deploy.methods.regions.spec import BEST, UNLIKE, RegionsSpec
+from jnn_deploy.models import pretrained
 from jnn_deploy.models.base import Model, Setting, Signature, Stages, State
 from jnn_deploy.models.kinds import arithmetic
 
@@ -91,26 +92,13 @@ class Kinds(Model[KindsSettings], Stages):
 
     @classmethod
     def from_folder(cls, folder: Path, given: Mapping[str, Setting]) -> "Kinds | None":
-        config = folder / "config.json"
-        if not config.is_file() or b'"owlvit"' not in config.read_bytes():
+        if not pretrained.holds(folder, "owlvit"):
             return None
-        library = require("transformers", "kinds", "Exporting kinds")
-        library.logging.set_verbosity_error()
-        library.logging.disable_progress_bar()
         settings = cls.checked(given)
-        try:
-            network, loading_info = library.OwlViTForObjectDetection.from_pretrained(
-                folder, output_loading_info=True, dtype=torch.float32
-            )
-            tokenizer = library.AutoTokenizer.from_pretrained(folder)
-        except Exception as error:  # its errors share no base class
-            raise JnnError(
-                f"{folder} is no whole OWL-ViT ({first_line(error)})", "fetch it again"
-            ) from error
-        if loading_info["missing_keys"] or len(tokenizer) < 256:
-            raise JnnError(
-                f"{folder} lacks weights or its tokenizer", "give the whole of the model"
-            )
+        network = pretrained.load_network(folder, "OwlViTForObjectDetection")
+        tokenizer = pretrained.load(folder, "AutoTokenizer")
+        if len(tokenizer) < 256:
+            raise JnnError(f"{folder} lacks its tokenizer", "give the whole of the model")
         return cls(settings, network, tokenizer)
 
     def manifest(self) -> Manifest:

@@ -86,7 +86,7 @@ function settingsOf(query) {
   );
   const fields = {
     "Own threshold": number("conf", { min: 0, max: 1, step: "any", placeholder: "the slider's" }),
-    "Match": choice("match", ["appearance", "kind", "both"]),
+    "Match": choice("match", ["appearance", "kind", "instance"]),
     "Rotation, degrees": number("rotation", { min: 0, max: 180, step: "any" }),
     "Even turns": number("turns", { min: 1, max: 24 }),
     "Colour": choice("colour", ["similar", "same", "any"]),
@@ -162,7 +162,7 @@ byId("adding").onsubmit = async (event) => {
     add: true,
     ...(box && { box }),
     ...(described ? { words: name } : match && { match }),
-    ...(byId("turned").checked && ["", "both"].includes(match) && { rotation: 180 }),
+    ...(byId("turned").checked && ["", "instance"].includes(match) && { rotation: 180 }),
   };
   byId("add").disabled = true;
   try {
