@@ -37,7 +37,10 @@ _BATCH = 8  # pictures
 _STEPS = 500
 _FAMILIES_A_STEP = 9
 _GAIN = 14.0  # from a similarity to a logit: it spreads the scores, and moves no threshold
-_FALSE_ACCEPTS = 0.01  # of pairs of different things of one class, at a score of 0.5
+# The shares of pairs of different things of one class that score over 0.5. A catalogue picture is
+# further from a photo than these cut-outs are, so their threshold is the more lenient.
+_FALSE_ACCEPTS = 0.0075
+_FALSE_ACCEPTS_OF_CUT_OUTS = 0.01
 
 
 @dataclass(frozen=True)
@@ -208,22 +211,22 @@ def fit_texture(head: Head, material: Material) -> None:
 @torch.no_grad()
 def calibrate(head: Head, material: Material) -> None:
     """On real pairs, since made-up views of an object are more alike than real ones."""
-    threshold = _threshold(head, material, examples=material.things)
-    for_cut_outs = _threshold(head, material, examples=material.cut_outs)
+    threshold = _threshold(head, material, material.things, _FALSE_ACCEPTS)
+    for_cut_outs = _threshold(head, material, material.cut_outs, _FALSE_ACCEPTS_OF_CUT_OUTS)
     head.calibration = torch.tensor([_GAIN, threshold])
     head.cut_out_bonus = _GAIN * (threshold - for_cut_outs)
     say(f"The threshold is {threshold:.3f}, and {for_cut_outs:.3f} for an example that is cut out")
 
 
-def _threshold(head: Head, material: Material, examples: Tokens) -> Tensor:
-    """The similarity that only a few other things of an example's class reach."""
+def _threshold(head: Head, material: Material, examples: Tokens, share: float) -> Tensor:
+    """The similarity that this share of the other things of an example's class reach."""
     things = head.describe(select(material.things, slice(None)))
     described = head.describe(select(examples, slice(None)))
     similarities = [
         head.similarity(_rows(things, rivals), _rows(described, [number]))
         for number, rivals in enumerate(material.same_class)
     ]
-    return torch.cat(similarities).quantile(1 - _FALSE_ACCEPTS)
+    return torch.cat(similarities).quantile(1 - share)
 
 
 def _rows(description: Description, index: Tensor | list[int]) -> Description:

@@ -66,7 +66,7 @@ def _write_traced(model: Model, probe: Probe, staged: Path, say: Say) -> Bundle:
         graphs = parts.grid_graphs(whole_graph(model))
     else:
         graphs = parts.three_graphs(whole_graph(model), ("scores",))
-        manifest = replace(manifest, spec=manifest.spec | parts.spec_of(graphs, model.task))
+        manifest = replace(manifest, spec=parts.spec_of(graphs, model.task) | manifest.spec)
     bundle = parts.write_parts(graphs, manifest, probe, staged)
     parts.tell_split(graphs, bundle.manifest, say)
     return bundle

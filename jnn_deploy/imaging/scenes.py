@@ -10,6 +10,7 @@ _SHAPE_SLACK = 0.006  # relative: resizing rounds each side to a pixel
 _LEAST_SIDE = 320  # pixels
 _THUMBNAIL = 64  # pixels on a side
 _SAME_COLOUR = 12  # grey levels
+_EXACT_COLOUR = 3  # likewise, allowing for JPEG
 
 
 def is_uncropped(picture: Image.Image) -> bool:
@@ -28,15 +29,24 @@ def is_cut_out(picture: Image.Image) -> bool:
     return bool(np.ptp(corners, axis=0).max() < _SAME_COLOUR)
 
 
+def plain_ground(picture: Image.Image) -> tuple[int, ...] | None:
+    """The one exact colour around a catalogue picture or a render. A photo's border has none."""
+    pixels = np.asarray(picture.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.NEAREST))
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    colour = np.median(border, 0)
+    is_ground = np.abs(border - colour).max(1) <= _EXACT_COLOUR
+    return tuple(map(int, colour)) if is_ground.mean() > 0.5 else None
+
+
 def trimmed(picture: Image.Image) -> Image.Image:
-    """In RGB. A cut-out loses its empty margins, so that it is framed as a detector's box is."""
+    """In RGB, and without empty margins, so that it is framed as a detector's box is."""
     if picture.mode == "RGBA":
         return flatten(picture.crop(picture.getchannel("A").getbbox()))
-    if not is_cut_out(picture):
+    ground = plain_ground(picture)
+    if ground is None:
         return picture
-    ground = Image.new("RGB", picture.size, picture.getpixel((0, 0)))
-    shown = ImageChops.difference(picture, ground).point(lambda level: level > _SAME_COLOUR)
-    return picture.crop(shown.getbbox())
+    difference = ImageChops.difference(picture, Image.new("RGB", picture.size, ground))
+    return picture.crop(difference.point(lambda level: level > _SAME_COLOUR).getbbox())
 
 
 def cropping_advice(name: str) -> str:

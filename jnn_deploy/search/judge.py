@@ -1,5 +1,6 @@
 """A recognizer, as the judge of the boxes that detectors propose for `match="instance"`."""
 
+from itertools import zip_longest
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.poses import Poses
 from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.imaging.octaves import Octaves
-from jnn_deploy.imaging.scenes import is_cut_out, trimmed
+from jnn_deploy.imaging.scenes import plain_ground, trimmed
 from jnn_deploy.methods.base import Cache
 from jnn_deploy.methods.chunked import Chunks
 from jnn_deploy.methods.pairs import PairMethod
@@ -75,10 +76,16 @@ class Judge(OpenModel):
 
     def _verdict(self, query: Query, logits: Floats) -> Verdicts:
         """For one query, from [crops, its caches]."""
-        pictures = [*query.cutouts, *query.unlike]
-        by_picture = logits.reshape(len(logits), len(pictures), -1).max(2)
+        pictures = len(query.pictures) + len(query.unlike)
+        by_picture = logits.reshape(len(logits), pictures, -1).max(2)
         if self.method.objects:
-            by_picture += self.method.objects.cut_out_bonus * np.array([*map(is_cut_out, pictures)])
+            by_picture += self.method.objects.cut_out_bonus * _are_cut_out(query)
         like, unlike = np.split(by_picture, [len(query.pictures)], axis=1)
         lead = like.max(1) - unlike.max(1, initial=-np.inf)
         return Verdicts(np.minimum(like.max(1), _UNLIKE_GAIN * lead), like.argmax(1))
+
+
+def _are_cut_out(query: Query) -> NDArray[np.bool_]:
+    """For each picture, and then each negative example."""
+    pictures = zip_longest([*query.pictures, *query.unlike], query.masks)
+    return np.array([bool(mask or plain_ground(picture)) for picture, mask in pictures])

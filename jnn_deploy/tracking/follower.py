@@ -33,6 +33,7 @@ from jnn_deploy.tracking.tracklet import Moment, Tracklet, matched
 _CATCH_UP_STEPS = 3  # frames between a live search's own and the present
 # In an object's own sizes:
 _DRIFT = 0.7  # how far from a search's box its pixels may have been followed
+_TURNED = 0.3  # and from a box that scores under its threshold
 _FAR = 1.5  # how far from where it was missed a search may find it again
 _FAST = 0.15  # how far it moves in a frame, if it may outrun the following
 
@@ -209,10 +210,12 @@ class Follower:
     def _renew(self, frame: FollowedFrame, found: Rows, earlier: Sequence[FollowedFrame]) -> None:
         """With no verifier, a search confirms a tracklet or ends it, and shows how it drifted."""
         carried = {each: x for each, x in frame.found.items() if not frame.has_verifier(each)}
-        pairs = matched(carried, found, _DRIFT)
+        sightings = {each: found[n] for each, n in matched(carried, found, _DRIFT).items()}
+        unconfirmed = {each: x for each, x in carried.items() if each not in sightings}
+        sightings |= _still_believed(unconfirmed, frame)
         for tracklet, followed in carried.items():
-            if tracklet in pairs:
-                searched = found[pairs[tracklet]]
+            if tracklet in sightings:
+                searched = sightings[tracklet]
                 _spread_drift(tracklet, searched - followed, earlier, frame.now.time)
                 frame.found[tracklet] = tracklet.last = searched
                 tracklet.belief = float(searched[row.LOGIT])
@@ -237,6 +240,21 @@ class Follower:
         frame.found.update(zip(fresh, new, strict=True))
         self._tracklets += fresh
         return fresh
+
+
+def _still_believed(places: dict[Tracklet, Floats], frame: FollowedFrame) -> dict[Tracklet, Floats]:
+    """An instance may turn a side that its example does not show. Its judgements are averaged."""
+    queries = frame.search.queries
+    instances = {each: x for each, x in places.items() if queries[each.query].match == "instance"}
+    believed = {}
+    for tracklet, number in matched(instances, frame.best, _TURNED).items():
+        sighting = frame.best[number].copy()
+        belief = (tracklet.belief + sighting[row.LOGIT]) / 2
+        if sighting[row.LOGIT] <= tracklet.threshold < belief:
+            sighting[row.LOGIT] = belief
+            sighting[row.SCORE] = row.sigmoid(belief)
+            believed[tracklet] = sighting
+    return believed
 
 
 def _new_objects(frame: FollowedFrame, found: Rows) -> Rows:

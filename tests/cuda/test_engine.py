@@ -15,6 +15,8 @@ from jnn_deploy.engines.gpu import CudaEngine
 from jnn_deploy.engines.gpu import step as gpu_step
 from jnn_deploy.errors import DeviceError
 from jnn_deploy.geometry import postprocess
+from jnn_deploy.search import stages
+from jnn_deploy.search.stage import Stage
 from jnn_deploy.video import Source
 from tests.support import clips, spots
 from tests.support.host_gpu import Foreign, OnDevice, view
@@ -233,6 +235,32 @@ def test_a_gpu_fault_ends_a_stream(detector, monkeypatch):
         patch.setattr(detector.engine.gpu, "wait", fault)
         with pytest.raises(DeviceError):
             list(detector.stream([iter(clips.moving(5)), iter(clips.moving(5))], RED))
+
+
+@pytest.mark.parametrize("layout", ["bgr", "rgb", "nv12"])
+def test_a_stage_that_reads_pixels_gets_a_gpu_frames_own(detector, monkeypatch, layout):
+    seen = []
+
+    class Looking(Stage):
+        reads_pixels = True
+
+        def is_needed(self):
+            return True
+
+        def __call__(self, frame, rows):
+            seen.append(frame)
+            return rows
+
+    monkeypatch.setattr(stages, "STAGES", [Looking])
+    gpu = detector.engine.gpu
+    pixels = np.random.default_rng(0).integers(0, 256, (46, 70, 3), np.uint8)
+    if layout == "nv12":  # grey, so that each channel is the luma
+        pixels[:] = pixels[..., :1]
+        planes = np.vstack([pixels[..., 0], np.full((23, 70), 128, np.uint8)])
+        detector.detect(NV12(on_gpu(gpu, planes), full_range=True), RED)
+    else:
+        detector.detect(on_gpu(gpu, pixels), RED, color=layout)
+    np.testing.assert_array_equal(seen[0], pixels)
 
 
 def test_wrong_gpu_frames(detector, spotter):

@@ -9,7 +9,7 @@ import numpy as np
 from jnn_deploy.bundle import open_bundle
 from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.engines.onnxruntime import OnnxRuntime
-from tests.support import narrow_owl
+from tests.support import narrow_dino, narrow_owl
 
 EXPECTED = Path(__file__).parents[1] / "reference" / "expected"
 RECOGNIZERS = ("authors-recognizer", "koch-batchnorm")
@@ -51,6 +51,10 @@ def folder(name, root):
     if name == "kinds" and not (out / "done").exists():
         job = Export(out, settings={"size": 128}, precision="fp32", trt=False, force=True)
         export(narrow_owl.write(out / "owl"), job)
+        (out / "done").touch()
+    if name == "identity" and not (out / "done").exists():
+        with narrow_dino.written(out / "dino") as weights:
+            export(weights, Export(out, precision="int8", trt=False, force=True))
         (out / "done").touch()
     if name in own_nets.NETWORKS and not (out / "done").exists():
         model, told = own_nets.seeded(own_nets.NETWORKS[name]), []

@@ -77,7 +77,8 @@ class Identity(PairRecognizer[IdentitySettings]):
 
     def manifest(self) -> Manifest:
         objects = ObjectsSpec(vector=VECTOR, cut_out_bonus=float(self.head.cut_out_bonus))
-        return replace(super().manifest(), spec={"objects": msgspec.to_builtins(objects)})
+        spec = {"objects": msgspec.to_builtins(objects), "convolves": False}
+        return replace(super().manifest(), spec=spec)
 
     def tokens(self, images: Tensor) -> Tokens:
         pixels = to_unit_range(images, self)
