@@ -90,6 +90,10 @@ class BoundSearch:
             class_id: _threshold(query, options, models_by_class[class_id][0])
             for class_id, query in queries.items()
         }
+        instances = {n: query for n, query in queries.items() if query.match == "instance"}
+        if self._judge:  # now, so that a bad example is refused before any frame is read
+            for query in instances.values():
+                self._judge.encoded(query)
         self._models = [self._bind(model, models_by_class) for model in detectors]
         context = StageContext(
             models=self._models,
@@ -97,7 +101,7 @@ class BoundSearch:
             conf=self.conf,
             iou=own.manifest.iou if options.iou is None else options.iou,
             judge=self._judge,
-            instances={n: query for n, query in queries.items() if query.match == "instance"},
+            instances=instances,
         )
         self._chain = StageChain(context)
         self._nearest_chain = NearestChain(context)

@@ -17,8 +17,7 @@ from jnn_deploy.search.stage import MODEL, Stage, above
 
 Indices = NDArray[np.intp]
 
-_MOST_DOUBTFUL = 8  # proposals under a score of 0.5, of one model for one query
-_MOST_BEHIND = 4.0  # in logits, that such a proposal may be behind the best
+_FEW = 8  # the best proposals of one model for one query, which are judged even if unlikely
 _LEAST_BY_APPEARANCE = -1.0  # a logit. Such a box never counts for more, as it may be a part.
 _SAME_CROP = 0.8  # the IoU from which two upright proposals share a crop
 _UPRIGHT = np.radians(20)
@@ -61,9 +60,7 @@ class Identification(Stage):
         proposals = row.best_first(proposals[self._is_by_kind(proposals) | is_plausible])
         kept = proposals[:, row.LOGIT] > 0
         for group in _groups(proposals[:, [row.QUERY, MODEL]]):
-            logits = proposals[group, row.LOGIT]
-            is_near_best = logits > min(logits[0], 2) - _MOST_BEHIND
-            kept[group[is_near_best][:_MOST_DOUBTFUL]] = True
+            kept[group[:_FEW]] = True
         return proposals[kept]
 
     def _judged(self, frame: HostFrame, proposals: Rows) -> Rows:
@@ -73,13 +70,14 @@ class Identification(Stage):
         sharing = _first_with_same_crop(proposals)
         cropped, crop_numbers = np.unique(sharing, return_inverse=True)
         octaves = Octaves(frame, context.options.color, (0, 0, *size_of(frame)))
-        poses = proposals[cropped, row.POSE]
-        verdicts = context.judge.verdicts(octaves, poses, tuple(context.instances.values()))
-        query_numbers = np.argmax(proposals[:, row.QUERY, None] == list(context.instances), axis=1)
+        crops = context.judge.embed(octaves, proposals[cropped, row.POSE])
         judged = proposals.copy()
-        judged[:, row.LOGIT] = verdicts.logits[crop_numbers, query_numbers].clip(max=row.CEILING)
+        for group in _groups(proposals[:, [row.QUERY]]):
+            query = context.instances[int(proposals[group[0], row.QUERY])]
+            verdicts = context.judge.verdicts([crops[n] for n in crop_numbers[group]], query)
+            judged[group, row.LOGIT] = verdicts.logits.clip(max=row.CEILING)
+            judged[group, row.EXAMPLE] = verdicts.examples
         judged[:, row.SCORE] = row.sigmoid(judged[:, row.LOGIT])
-        judged[:, row.EXAMPLE] = verdicts.examples[crop_numbers, query_numbers]
         return judged
 
     def _objectness(self, proposals: Rows) -> Floats:

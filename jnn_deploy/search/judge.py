@@ -1,7 +1,9 @@
 """A recognizer, as the judge of the boxes that detectors propose for `match="instance"`."""
 
+import weakref
+from collections.abc import Sequence
 from itertools import zip_longest
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from jnn_deploy.imaging.octaves import Octaves
 from jnn_deploy.imaging.scenes import plain_ground, trimmed
 from jnn_deploy.methods.base import Cache
 from jnn_deploy.methods.chunked import Chunks
-from jnn_deploy.methods.pairs import PairMethod
+from jnn_deploy.methods.pairs import Features, PairMethod
 from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.query import Query
 from jnn_deploy.search.model import OpenModel
@@ -27,10 +29,15 @@ _UNLIKE_GAIN = 2.0  # a crop's logit is at most this times its lead over the neg
 
 
 class Verdicts(NamedTuple):
-    """Both are [crops, queries]."""
+    """For each crop."""
 
     logits: Floats
-    examples: NDArray[np.intp]  # the query's picture that the crop is most like
+    examples: NDArray[np.intp]  # the query's picture that it is most like
+
+
+class _BoundQuery(NamedTuple):
+    chunks: Chunks
+    bonuses: Floats  # in logits: for each picture, and then each negative example
 
 
 class Judge(OpenModel):
@@ -38,21 +45,34 @@ class Judge(OpenModel):
 
     def __init__(self, engine: PathLike | Engine, choice: EngineChoice) -> None:
         super().__init__("recognizer", engine, **choice._asdict())
+        self._queries = weakref.WeakKeyDictionary[Query, _BoundQuery]()
 
-    def verdicts(self, frame: Octaves, poses: Poses, queries: tuple[Query, ...]) -> Verdicts:
-        """On the crop at each pose, which is embedded once for all the queries."""
-        engine = self.engine
-        crop_side = 2 * max(self.manifest.frame_input.sizes[0])
-        features = self.method.embed(engine, (frame.upright(pose, crop_side) for pose in poses))
-        bound = cast(Chunks, self.stacked(queries))
-        logits = row.logit(self.method.compare(engine, features, bound))
-        counts = [len(self.encoded(query)) for query in queries]
-        by_query = np.split(logits, np.cumsum(counts)[:-1], axis=1)
-        verdicts = [self._verdict(*pair) for pair in zip(queries, by_query, strict=True)]
-        return Verdicts(
-            logits=np.column_stack([each.logits for each in verdicts]),
-            examples=np.column_stack([each.examples for each in verdicts]),
-        )
+    def embed(self, frame: Octaves, poses: Poses) -> list[Features]:
+        """The crop at each pose."""
+        side = 2 * max(self.manifest.frame_input.sizes[0])
+        return self.method.embed(self.engine, (frame.upright(pose, side) for pose in poses))
+
+    def verdicts(self, crops: Sequence[Features], query: Query) -> Verdicts:
+        chunks, bonuses = self._bound_query(query)
+        by_form = row.logit(self.method.compare(self.engine, crops, chunks))
+        by_picture = by_form.reshape(len(crops), len(bonuses), -1).max(2) + bonuses
+        like, unlike = np.split(by_picture, [len(query.pictures)], axis=1)
+        lead = like.max(1) - unlike.max(1, initial=-np.inf)
+        return Verdicts(np.minimum(like.max(1), _UNLIKE_GAIN * lead), like.argmax(1))
+
+    def close(self) -> None:
+        super().close()
+        self._queries.clear()
+
+    def _bound_query(self, query: Query) -> _BoundQuery:
+        with self._lock:
+            if query not in self._queries:
+                chunks = self.method.bind(self.engine, [self.encoded(query)])
+                bonus = self.method.objects.cut_out_bonus if self.method.objects else 0
+                pictures = zip_longest([*query.pictures, *query.unlike], query.masks)
+                bonuses = [bonus if mask or plain_ground(each) else 0 for each, mask in pictures]
+                self._queries[query] = _BoundQuery(chunks, np.array(bonuses, np.float32))
+            return self._queries[query]
 
     def _encode(self, query: Query) -> list[Cache]:
         """Every form of each picture, and then of each negative example."""
@@ -73,19 +93,3 @@ class Judge(OpenModel):
         if query.mirror:
             forms += [ImageOps.mirror(form) for form in forms]
         return forms
-
-    def _verdict(self, query: Query, logits: Floats) -> Verdicts:
-        """For one query, from [crops, its caches]."""
-        pictures = len(query.pictures) + len(query.unlike)
-        by_picture = logits.reshape(len(logits), pictures, -1).max(2)
-        if self.method.objects:
-            by_picture += self.method.objects.cut_out_bonus * _are_cut_out(query)
-        like, unlike = np.split(by_picture, [len(query.pictures)], axis=1)
-        lead = like.max(1) - unlike.max(1, initial=-np.inf)
-        return Verdicts(np.minimum(like.max(1), _UNLIKE_GAIN * lead), like.argmax(1))
-
-
-def _are_cut_out(query: Query) -> NDArray[np.bool_]:
-    """For each picture, and then each negative example."""
-    pictures = zip_longest([*query.pictures, *query.unlike], query.masks)
-    return np.array([bool(mask or plain_ground(picture)) for picture, mask in pictures])

@@ -19,7 +19,7 @@ from jnn_deploy.search.judge import Judge
 # A stage sees one frame's rows, so their FRAME column is free. It holds the index in
 # `StageContext.models` of the model that found the row.
 MODEL = row.FRAME
-_PROPOSAL_CONF = 0.007  # the score from which a model's box may be given to a judge
+_PROPOSAL_CONF = 0.018  # the score from which a model's box may be given to a judge
 
 
 @dataclass(frozen=True)
