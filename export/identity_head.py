@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from export import made_up_views
-from export.made_up_views import Shape, Thing, View
+from export.made_up_views import LabelledObject, Shape, View
 from export.studio import Rng, Studio
 from jnn_deploy.bundle.named import MODELS
 from jnn_deploy.cli.common import Command, say
@@ -37,7 +37,7 @@ _BATCH = 8  # pictures
 _STEPS = 500
 _FAMILIES_A_STEP = 9
 _GAIN = 14.0  # from a similarity to a logit: it spreads the scores, and moves no threshold
-# The shares of pairs of different things of one class that score over 0.5. A catalogue picture is
+# The shares of pairs of different objects of one class that score over 0.5. A catalogue picture is
 # further from a photo than these cut-outs are, so their threshold is the more lenient.
 _FALSE_ACCEPTS = 0.0075
 _FALSE_ACCEPTS_OF_CUT_OUTS = 0.01
@@ -49,9 +49,9 @@ class Material:
     masks: Tensor  # [views, patches]
     families: NDArray[np.int64]  # of each object: look-alikes share a number
     background: Tokens
-    things: Tokens  # of the labelled photos, as they were photographed
-    cut_outs: Tokens  # the same things on white
-    same_class: Tensor  # [things, things]: of one class, and in different photos
+    objects: Tokens  # of the labelled photos, as they were photographed
+    cut_outs: Tokens  # the same objects on white
+    same_class: Tensor  # [objects, objects]: of one class, and in different photos
 
 
 def select(tokens: Tokens, index: NDArray[np.integer] | slice) -> Tokens:
@@ -82,30 +82,30 @@ def views_of(rng: Rng, families: list[list[Shape]], photos: Sequence[Image.Image
     return views
 
 
-def _are_rivals(first: Thing, second: Thing) -> bool:
-    """Two things of one class. People are left out, since the model is not for them."""
+def _are_rivals(first: LabelledObject, second: LabelledObject) -> bool:
+    """Two objects of one class. People are left out, since the model is not for them."""
     return first.name == second.name != "person" and first.photo != second.photo
 
 
 def make_material(model: Identity, labels: Path, photo_folder: Path, studio: Studio) -> Material:
     rng = np.random.default_rng(0)
     photos = [to_picture(path) for path in list_images(photo_folder)]
-    things = list(made_up_views.things(labels))
+    objects = list(made_up_views.labelled_objects(labels))
     families = [made_up_views.packs(studio, photos, seed) for seed in range(_BRANDS)]
-    families += [[thing.shape, made_up_views.recoloured(rng, thing.shape)] for thing in things]
+    families += [[each.shape, made_up_views.recoloured(rng, each.shape)] for each in objects]
     views = views_of(rng, families, photos)
-    say(f"Embedding {len(views)} views, {len(photos)} photos and {len(things)} things")
+    say(f"Embedding {len(views)} views, {len(photos)} photos and {len(objects)} objects")
     tokens = embedded(model, [view.picture for view in views])
     side = tokens.colours.shape[-1] // 2
     masks = [np.asarray(view.mask.resize((side, side), Image.Resampling.BOX)) for view in views]
-    same_class = [[_are_rivals(a, b) for a in things] for b in things]
+    same_class = [[_are_rivals(a, b) for a in objects] for b in objects]
     return Material(
         views=tokens,
         masks=torch.tensor(np.stack(masks)).flatten(1) / 255,
         families=np.repeat(range(len(families)), [len(family) for family in families]),
         background=embedded(model, photos),
-        things=embedded(model, [thing.crop for thing in things]),
-        cut_outs=embedded(model, [flatten(thing.shape.cut_out) for thing in things]),
+        objects=embedded(model, [each.crop for each in objects]),
+        cut_outs=embedded(model, [flatten(each.shape.cut_out) for each in objects]),
         same_class=torch.tensor(same_class),
     )
 
@@ -197,8 +197,8 @@ def fit_texture(head: Head, material: Material) -> None:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     for _ in range(_STEPS):
         packs = rng.choice(_BRANDS, _FAMILIES_A_STEP // 2 + 1, replace=False)
-        things = rng.integers(_BRANDS, material.families.max() + 1, _FAMILIES_A_STEP // 2)
-        examples = _VIEWS * np.flatnonzero(np.isin(material.families, [*packs, *things]))
+        objects = rng.integers(_BRANDS, material.families.max() + 1, _FAMILIES_A_STEP // 2)
+        examples = _VIEWS * np.flatnonzero(np.isin(material.families, [*packs, *objects]))
         frames = examples + rng.integers(1, _VIEWS, len(examples))
         loss = texture_loss(head, select(material.views, frames), select(material.views, examples))
         optimiser.zero_grad()
@@ -211,7 +211,7 @@ def fit_texture(head: Head, material: Material) -> None:
 @torch.no_grad()
 def calibrate(head: Head, material: Material) -> None:
     """On real pairs, since made-up views of an object are more alike than real ones."""
-    threshold = _threshold(head, material, material.things, _FALSE_ACCEPTS)
+    threshold = _threshold(head, material, material.objects, _FALSE_ACCEPTS)
     for_cut_outs = _threshold(head, material, material.cut_outs, _FALSE_ACCEPTS_OF_CUT_OUTS)
     head.calibration = torch.tensor([_GAIN, threshold])
     head.cut_out_bonus = _GAIN * (threshold - for_cut_outs)
@@ -219,11 +219,11 @@ def calibrate(head: Head, material: Material) -> None:
 
 
 def _threshold(head: Head, material: Material, examples: Tokens, share: float) -> Tensor:
-    """The similarity that this share of the other things of an example's class reach."""
-    things = head.describe(select(material.things, slice(None)))
+    """The similarity that this share of the other objects of an example's class reach."""
+    objects = head.describe(select(material.objects, slice(None)))
     described = head.describe(select(examples, slice(None)))
     similarities = [
-        head.similarity(_rows(things, rivals), _rows(described, [number]))
+        head.similarity(_rows(objects, rivals), _rows(described, [number]))
         for number, rivals in enumerate(material.same_class)
     ]
     return torch.cat(similarities).quantile(1 - share)

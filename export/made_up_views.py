@@ -1,7 +1,7 @@
 """Made-up views of particular objects, which the head of `identity` is fitted on.
 
-An object is a made-up pack or part, or a thing that is cut out of a labelled photo. Its look-alikes
-are the pack's other flavours, or the thing in other colours.
+An object is a made-up pack, or is cut out of a labelled photo. Its look-alikes are the pack's other
+flavours, or the same cut-out in other colours.
 """
 
 import json
@@ -20,7 +20,7 @@ from jnn_deploy.datasets.synthetic import rendering
 from jnn_deploy.imaging.images import to_picture
 
 _SCENE = 320  # pixels on a side
-_LEAST_SIDE = 56  # of a thing in a labelled photo
+_LEAST_SIDE = 56  # of an object in a labelled photo
 _BILINEAR = Image.Resampling.BILINEAR
 
 
@@ -35,7 +35,7 @@ class View(NamedTuple):
     mask: Image.Image  # where the object is
 
 
-class Thing(NamedTuple):
+class LabelledObject(NamedTuple):
     """In a labelled photo."""
 
     name: str  # of its class
@@ -58,31 +58,31 @@ def packs(studio: Studio, photos: Sequence[Image.Image], seed: int) -> list[Shap
     return flavours
 
 
-def things(labels: Path) -> Iterator[Thing]:
+def labelled_objects(labels: Path) -> Iterator[LabelledObject]:
     """The larger ones of a COCO file that has images/ beside it."""
     content = json.loads(labels.read_text(encoding="utf-8"))
     files = {image["id"]: image["file_name"] for image in content["images"]}
     classes = {each["id"]: each["name"] for each in content["categories"]}
-    for thing in content["annotations"]:
-        left, top, width, height = thing["bbox"]
-        is_solid = thing["area"] > 0.3 * width * height
-        name = classes[thing["category_id"]]
-        if thing["iscrowd"] or LEFT_OUT.search(name):
+    for label in content["annotations"]:
+        left, top, width, height = label["bbox"]
+        is_solid = label["area"] > 0.3 * width * height
+        name = classes[label["category_id"]]
+        if label["iscrowd"] or LEFT_OUT.search(name):
             continue
         if min(width, height) < _LEAST_SIDE or not is_solid:
             continue
-        path = labels.parent / "images" / files[thing["image_id"]]
+        path = labels.parent / "images" / files[label["image_id"]]
         photo = to_picture(path)
         outline = Image.new("L", photo.size)
-        for polygon in thing["segmentation"]:
+        for polygon in label["segmentation"]:
             ImageDraw.Draw(outline).polygon(polygon, 255)
         box = (left, top, left + width, top + height)
         cut_out = Image.merge("RGBA", [*photo.split(), outline]).crop(box)
-        yield Thing(name, path, Shape(cut_out, in_photo=photo.crop(box)))
+        yield LabelledObject(name, path, Shape(cut_out, in_photo=photo.crop(box)))
 
 
 def recoloured(rng: Rng, shape: Shape) -> Shape:
-    """The same thing in another colour, or far darker or lighter."""
+    """The same object in another colour, or far darker or lighter."""
     pixels = np.array(shape.cut_out, np.float32)
     levels = pixels[..., :3] / 255
     mean = levels[pixels[..., 3] > 128].mean(0).clip(0.05, 0.95)
@@ -116,7 +116,7 @@ def clutter(rng: Rng, others: Sequence[Shape]) -> list[Shape]:
 def view(
     rng: Rng, shape: Shape, photos: Sequence[Image.Image], clutter: Sequence[Shape], is_crop: bool
 ) -> View:
-    """In other light and among other things: the whole photo, or a detector's crop of it."""
+    """In other light and among other objects: the whole photo, or a detector's crop of it."""
     scene = pick(rng, photos).resize((_SCENE, _SCENE), _BILINEAR)
     for other in clutter:
         shown = rendering.render(

@@ -66,7 +66,7 @@ class _Model(NamedTuple):
 class _Job:
     """What a worker needs."""
 
-    identity: str  # a digest of all that decides the results
+    digest: str  # of all that decides the results
     model: _Model
     recognizer: _Model | None  # the user's own, for queries by instance
     engine: EngineChoice
@@ -101,7 +101,7 @@ class _Task(NamedTuple):
 
     def _receipt_text(self, job: _Job, result_digest: str) -> str:
         status = self.source.stat()
-        inputs = (job.identity, self.name, status.st_size, status.st_mtime_ns)
+        inputs = (job.digest, self.name, status.st_size, status.st_mtime_ns)
         return f"{hashlib.sha256(repr(inputs).encode()).hexdigest()} {result_digest}"
 
 
@@ -166,7 +166,7 @@ def _make_job(
     for query in queries:
         digest.update(query.digest)
     return _Job(
-        identity=digest.hexdigest(),
+        digest=digest.hexdigest(),
         model=model,
         recognizer=recognizer,
         engine=engine,
@@ -209,7 +209,7 @@ def _run(ray: ModuleType, job: _Job, tasks: Sequence[_Task], progress: Progress)
         while waiting and len(running) < _MOST_IN_FLIGHT:
             task = waiting.popleft()
             path = os.path.abspath(task.source)
-            running[search_remotely.remote(job.identity, shared_job, path, task.name)] = task
+            running[search_remotely.remote(job.digest, shared_job, path, task.name)] = task
         finished, _ = ray.wait(list(running), timeout=_POLL_SECONDS)
         for answer in finished:
             task = running.pop(answer)
@@ -246,20 +246,20 @@ class _Unusable(Exception):
     """Every file would fail the same way."""
 
 
-# On a worker: its open detector, by the job's identity. It holds one at most.
+# On a worker: its open detector, by the job's digest. It holds one at most.
 _open_jobs: dict[str, tuple[Detector, _Job]] = {}
 
 
-def _search(identity: str, shared_job: "list[ObjectRef]", path: str, name: str) -> bytes | JnnError:
+def _search(digest: str, shared_job: "list[ObjectRef]", path: str, name: str) -> bytes | JnnError:
     """On a worker. The job comes in a list so that Ray fetches it only when it is asked to."""
-    if identity not in _open_jobs:
+    if digest not in _open_jobs:
         _open_jobs.clear()
         try:
             job = import_ray().get(shared_job[0])
-            _open_jobs[identity] = (_open_detector(job), job)
+            _open_jobs[digest] = (_open_detector(job), job)
         except JnnError as error:
             raise _Unusable(str(error)) from error
-    detector, job = _open_jobs[identity]
+    detector, job = _open_jobs[digest]
     try:
         results = detector.stream(
             Source(path, name), job.queries, **as_keywords(job.search), **as_keywords(job.options)
@@ -275,7 +275,7 @@ def _search(identity: str, shared_job: "list[ObjectRef]", path: str, name: str) 
 
 
 def _open_detector(job: _Job) -> Detector:
-    folder = cache.path_for("cluster", job.identity)
+    folder = cache.path_for("cluster", job.digest)
     model = job.model.write(folder)
     recognizer = job.recognizer.write(folder / "recognizer") if job.recognizer else None
     engine = job.engine._replace(threads=job.engine.threads or 1)

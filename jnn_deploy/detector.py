@@ -295,11 +295,12 @@ class Detector(OpenModel):
         name = next(name for name, model in MODELS.items() if model.match == match)
         source = self._given.get(match) or name
         if match == "instance":
-            return Judge(source, self._choice)
-        model = OpenModel("detector", source, **self._choice._asdict())
+            model: OpenModel = Judge(source, self._choice)
+        else:
+            model = OpenModel("detector", source, **self._choice._asdict())
+            if model.method.match != match:
+                raise JnnError(f"{model} does not match by {match}", f"run jnn-export {name}")
         model.warning_log = self.warning_log
-        if model.method.match != match:
-            raise JnnError(f"{model} does not match by {match}", f"run jnn-export {name}")
         return model
 
 

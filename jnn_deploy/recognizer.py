@@ -7,6 +7,7 @@ import numpy as np
 
 from jnn_deploy._support.files import PathLike
 from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.cpu import CpuEngine
 from jnn_deploy.errors import JnnError
 from jnn_deploy.gallery import Gallery
 from jnn_deploy.geometry.rows import Floats
@@ -14,10 +15,11 @@ from jnn_deploy.imaging.images import Color, ImageLike, to_picture
 from jnn_deploy.imaging.preprocess import prepare
 from jnn_deploy.methods.base import Bound, Cache
 from jnn_deploy.methods.pairs import PairMethod
+from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.options.search import check_fraction
 from jnn_deploy.query import Query, listed
+from jnn_deploy.search.gallery_matching import BoundGallery, GalleryMatcher
 from jnn_deploy.search.model import OpenModel
-from jnn_deploy.search.spotting import Catalogue, Spotter
 
 Examples = Gallery | Query | Sequence[Query]
 
@@ -32,7 +34,7 @@ class _Binding(NamedTuple):
     """Entries, with their caches as the engine takes them."""
 
     entries: tuple[Query, ...]
-    bound: Bound | Catalogue
+    bound: Bound | BoundGallery
     starts: np.ndarray  # where each entry's examples begin
 
     def is_for(self, entries: tuple[Query, ...]) -> bool:
@@ -57,7 +59,10 @@ class Recognizer(OpenModel):
         threads: int | None = None,
     ) -> None:
         super().__init__("recognizer", engine or "identity", backend, precision, device, threads)
-        self._spotter = Spotter(self.engine, self._choice) if self.method.objects else None
+        self._matcher = None
+        if self.method.objects:
+            finder_choice = _choice_like(engine) if isinstance(engine, Engine) else self._choice
+            self._matcher = GalleryMatcher(self.engine, finder_choice)
         self._binding: _Binding | None = None
 
     @property
@@ -116,20 +121,21 @@ class Recognizer(OpenModel):
     def close(self) -> None:
         super().close()
         self._binding = None
-        if self._spotter:
-            self._spotter.close()
+        if self._matcher:
+            self._matcher.close()
 
     def _encode(self, query: Query) -> list[Cache]:
-        if self._spotter is None:
+        self.method.check({"unlike": query.unlike})  # even of a query by instance
+        if self._matcher is None:
             return super()._encode(query)
         self.method.check(query.options(self.method.match))
-        return self._spotter.encode(query)
+        return self._matcher.encode(query)
 
     def _score(self, image: ImageLike, binding: _Binding, color: Color) -> Floats:
         picture = to_picture(image, color)
-        if isinstance(binding.bound, Catalogue):
-            assert self._spotter
-            by_example = self._spotter.scores(picture, binding.bound)
+        if isinstance(binding.bound, BoundGallery):
+            assert self._matcher
+            by_example = self._matcher.scores(picture, binding.bound)
         else:
             frames = prepare(picture, self.manifest.frame_input)[None]
             by_example = self.engine.forward(frames, binding.bound)[0]
@@ -151,8 +157,15 @@ class Recognizer(OpenModel):
                 caches = self.caches(examples)
             else:
                 caches = [self.encoded(entry) for entry in entries]
-            spotter = self._spotter
-            bound = spotter.catalogue(entries, caches) if spotter else engine.bind(caches)
+            matcher = self._matcher
+            bound = matcher.bind(entries, caches) if matcher else engine.bind(caches)
             binding = _Binding(entries, bound, starts=np.cumsum([0, *counts[:-1]]))
             self._binding = binding
             return binding
+
+
+def _choice_like(engine: Engine) -> EngineChoice:
+    """For a second model beside an engine that was opened elsewhere."""
+    precision = "fp32" if engine.precision == "fp32" else "auto"
+    threads = engine.backend.threads if isinstance(engine, CpuEngine) else None
+    return EngineChoice(precision=precision, device=engine.device, threads=threads)

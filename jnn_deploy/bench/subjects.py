@@ -18,8 +18,10 @@ from jnn_deploy.gallery import Gallery
 from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.imaging.preprocess import prepare
+from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.query import Piece
 from jnn_deploy.recognizer import Recognizer
+from jnn_deploy.search.model import OpenModel
 
 if TYPE_CHECKING:
     from jnn_deploy.models.base import Model
@@ -32,7 +34,7 @@ class Subject(ABC, Generic[Answer]):
 
     def __init__(
         self,
-        runner: Detector | Recognizer,
+        runner: OpenModel,
         batches: Sequence[list[Pixels]],
         examples: Sequence[Image.Image],
     ) -> None:
@@ -121,11 +123,18 @@ class RecognizerSubject(Subject[Floats]):
         self, engine: Engine, batches: Sequence[list[Pixels]], examples: Sequence[Image.Image]
     ) -> None:
         self._recognizer = Recognizer(engine)
-        super().__init__(self._recognizer, batches, examples)
+        plain = OpenModel("recognizer", engine, **EngineChoice()._asdict())
+        super().__init__(plain, batches, examples)
         self._gallery = Gallery(self.queries)
 
     def call(self, number: int) -> list[Floats]:
-        return [self._recognizer.score(frame, self._gallery) for frame in self.frames(number)]
+        frames = self.frames(number)
+        if not self._recognizer.method.objects:
+            return [self._recognizer.score(frame, self._gallery) for frame in frames]
+        # `score` would run it on several windows, and the finder too. The eager model runs once.
+        spec = self.engine.manifest.frame_input
+        prepared = (prepare(frame, spec, "bgr")[None] for frame in frames)
+        return [self.engine.forward(each, self._bound)[0] for each in prepared]
 
     def eager_call(self, eager: Baseline[Output], number: int) -> list[Floats]:
         output = eager.network(eager.prepare(self.frames(number)))

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from jnn_deploy.cli.values import ModelPath
+from jnn_deploy.cli.values import ModelPath, RecognizerPath
 from jnn_deploy.engines import BACKENDS, PRECISIONS
 from jnn_deploy.errors import JnnError, printable
 from jnn_deploy.options.engine import EngineChoice
@@ -199,7 +199,7 @@ model_option = click.option(
 )
 identity_option = click.option(
     "--identity",
-    type=ModelPath(),
+    type=RecognizerPath(),
     help="The recognizer for --match instance. Default: the one that jnn-export identity fetches.",
 )
 device_option = click.option("--device", default="auto", metavar="[auto|cpu|cuda|cuda:N]")

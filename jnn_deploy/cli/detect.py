@@ -100,6 +100,8 @@ def main(
     queries = settings.applied(queries)
     if not queries:
         raise JnnError("there is nothing to look for", "give --query PICTURE or --text WORDS")
+    if identity and not any(query.match == "instance" for query in queries):
+        raise JnnError("--identity is for queries by instance", "add --match instance")
 
     if ray:
         from jnn_deploy.cluster import sweep

@@ -32,6 +32,7 @@ from jnn_deploy.options.model import as_keywords
     multiple=True,
     help="Repeat it to compare.",
 )
+@common.identity_option
 @common.machine_options
 @data_group
 @click.option("--class", "classes", multiple=True, metavar="NAME", help="Score only these.")
@@ -59,6 +60,7 @@ from jnn_deploy.options.model import as_keywords
 def main(
     models: tuple[Path, ...],
     precisions: tuple[str, ...],
+    identity: Path | None,
     backend: str,
     device: str,
     threads: int | None,
@@ -93,6 +95,7 @@ def main(
         search=as_keywords(search.options),
         by_name=by_name,
         settings=settings,
+        identity=identity,
         ways=ways,
         episodes=episodes,
         scenes=scenes,

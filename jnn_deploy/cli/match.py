@@ -13,7 +13,7 @@ from jnn_deploy._support.names import encodable
 from jnn_deploy._support.progress import progress_bar
 from jnn_deploy.cli import common
 from jnn_deploy.cli.common import POSITIVE
-from jnn_deploy.cli.values import FRACTION, PATH, STDOUT, ModelPath
+from jnn_deploy.cli.values import FRACTION, PATH, STDOUT, RecognizerPath
 from jnn_deploy.errors import JnnError
 from jnn_deploy.options.engine import EngineChoice
 
@@ -33,7 +33,7 @@ _TILE_SIDE = 160  # pixels
 @click.option(
     "--engine",
     "model",
-    type=ModelPath(),
+    type=RecognizerPath(),
     default="identity",
     show_default=True,
     help="A recognizer's bundle or checkpoint.",

@@ -46,6 +46,20 @@ class ModelPath(click.Path):
         return model_path(PATH.convert(value, param, ctx))
 
 
+class RecognizerPath(ModelPath):
+    """None would stand for the default recognizer, so `shipped` gives that detector's path."""
+
+    def convert(  # type: ignore[override]
+        self,
+        value: str | os.PathLike[str],
+        param: click.Parameter | None,
+        ctx: click.Context | None,
+    ) -> Path:
+        from jnn_deploy.bundle.named import SHIPPED
+
+        return super().convert(value, param, ctx) or SHIPPED
+
+
 class Numbers(click.ParamType):
     """Such as 1,2,4. With a `group` over 1, it gives lists of that many."""
 

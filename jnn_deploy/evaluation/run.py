@@ -34,6 +34,7 @@ class Evaluation:
     search: Mapping[str, Any] = field(default_factory=dict)
     by_name: bool = False
     settings: QuerySettings = field(default_factory=QuerySettings)
+    identity: Path | None = None  # the recognizer for queries by instance
     ways: int = 5
     episodes: int = 1000
     scenes: int = 200
@@ -89,11 +90,12 @@ class _DetectorTest:
     def __init__(self, job: Evaluation, say: Say, progress: Progress) -> None:
         self._trial = _trial(job, say)
         self._search = job.search
+        self._identity = job.identity
         self._progress = progress
         self.results: dict[str, detection.Scores] = {}
 
     def score(self, engine: Engine, label: str) -> None:
-        with Detector(engine) as detector:
+        with Detector(engine, identity=self._identity) as detector:
             scores = detection.evaluate(
                 detector, self._trial, progress=self._progress, **self._search
             )

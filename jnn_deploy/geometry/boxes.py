@@ -12,7 +12,7 @@ def overlap(some: Floats, others: Floats) -> Floats:
         return np.divide(shared, _areas(some)[:, None] + _areas(others) - shared)
 
 
-def nesting(some: Floats, others: Floats) -> Floats:
+def containment(some: Floats, others: Floats) -> Floats:
     """As `overlap`, but as a share of the smaller box: 1 if either lies inside the other."""
     with np.errstate(invalid="ignore"):
         smaller = np.minimum(_areas(some)[:, None], _areas(others))

@@ -72,5 +72,13 @@ def widened(public: Floats) -> Rows:
     return rows
 
 
+def with_logit(one_row: Floats, new_logit: float) -> Floats:
+    """A copy, with the score that goes with it."""
+    changed = one_row.copy()
+    changed[LOGIT] = new_logit
+    changed[SCORE] = 1 / (1 + np.exp(-new_logit))
+    return changed
+
+
 def best_first(rows: Rows) -> Rows:
     return rows[np.argsort(-rows[:, LOGIT], kind="stable")]

@@ -29,7 +29,7 @@ def is_cut_out(picture: Image.Image) -> bool:
     return bool(np.ptp(corners, axis=0).max() < _SAME_COLOUR)
 
 
-def plain_ground(picture: Image.Image) -> tuple[int, ...] | None:
+def background_colour(picture: Image.Image) -> tuple[int, ...] | None:
     """The one exact colour around a catalogue picture or a render. A photo's border has none."""
     pixels = np.asarray(picture.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.NEAREST))
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
@@ -42,7 +42,7 @@ def trimmed(picture: Image.Image) -> Image.Image:
     """In RGB, and without empty margins, so that it is framed as a detector's box is."""
     if picture.mode == "RGBA":
         return flatten(picture.crop(picture.getchannel("A").getbbox()))
-    ground = plain_ground(picture)
+    ground = background_colour(picture)
     if ground is None:
         return picture
     difference = ImageChops.difference(picture, Image.new("RGB", picture.size, ground))

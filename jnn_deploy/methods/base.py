@@ -108,7 +108,7 @@ class Method(ABC, Generic[B]):
     def check(self, options: Mapping[str, object]) -> None:
         """Refuse any option that is set and that it does not support."""
         family = self.manifest.family
-        model = "a model of your own" if family == OWN_FAMILY else f"a {family} model"
+        model = "a model of your own" if family == OWN_FAMILY else f"the {family} model"
         for name, value in options.items():
             if value and name not in self.supported_options:
                 raise JnnError(

@@ -55,7 +55,10 @@ class PairMethod(ThreeGraphs):
         return np.block(scores)
 
     def vector(self, tensors: Mapping[str, Floats]) -> Floats:
-        """Of a model for objects: from a picture's features, or from an example's cache."""
+        """Of a model for objects: from a picture's features, or from an example's cache.
+
+        The split names tensors by number, so the vector is known by its length, which no other has.
+        """
         assert self.objects
         return next(x.ravel() for x in tensors.values() if x.size == self.objects.vector)
 

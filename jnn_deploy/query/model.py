@@ -228,7 +228,7 @@ class Query(QueryOptions):
             return {}  # they are for the model that proposes by appearance
         return {
             "rotation": self.rotation,
-            "unlike": self.unlike and not is_instance,  # its judge takes those
+            "unlike": () if is_instance else self.unlike,  # a judge always honours those
             "mirror": self.mirror,
             "turns": self.turns > 1,
             "colour": self.colour != "similar",

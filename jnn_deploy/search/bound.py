@@ -94,7 +94,7 @@ class BoundSearch:
         if self._judge:  # now, so that a bad example is refused before any frame is read
             for query in instances.values():
                 self._judge.encoded(query)
-        self._models = [self._bind(model, models_by_class) for model in detectors]
+        self._models = [each for model in detectors for each in self._bind(model, models_by_class)]
         context = StageContext(
             models=self._models,
             options=options,
@@ -141,7 +141,10 @@ class BoundSearch:
     def exclusive_classes(self) -> list[int]:
         """The class ids of which no two may have a box on one object."""
         models = [model for model in self._models if model.options.exclusive]
-        return [class_id for model in models for class_id in model.class_ids.tolist()]
+        class_ids = [class_id for model in models for class_id in model.class_ids.tolist()]
+        if self.options.exclusive is None:
+            class_ids += self._chain.context.instances
+        return class_ids
 
     @property
     def engines(self) -> list[Engine]:
@@ -250,19 +253,32 @@ class BoundSearch:
 
     @property
     def _tracking_models(self) -> list[BoundModel]:
-        return [model for model in self._models if model.engine.method.follows]
+        instances = self._chain.context.instances.keys()
+        models = [model for model in self._models if model.engine.method.follows]
+        return [model for model in models if set(model.class_ids.tolist()) - instances]
 
     def _bind(
         self, model: OpenModel, models_by_class: Mapping[int, Sequence[OpenModel]]
-    ) -> BoundModel:
-        queries = self.queries
+    ) -> list[BoundModel]:
+        """Proposals by appearance get a search of their own, since they must have no rivals."""
+        method = model.engine.method
+        exclusive = self.options.exclusive
+        if exclusive is None:
+            exclusive = method.exclusive_by_default
         class_ids = [class_id for class_id, models in models_by_class.items() if model in models]
+        proposing = [n for n in class_ids if self.queries[n].match == "instance"]
+        if method.match == "kind" or not exclusive:
+            proposing = []  # they share its one search
+        others = [class_id for class_id in class_ids if class_id not in proposing]
+        groups = [(others, exclusive), (proposing, False)]
+        return [self._bind_group(model, ids, rivals) for ids, rivals in groups if ids]
+
+    def _bind_group(self, model: OpenModel, class_ids: list[int], exclusive: bool) -> BoundModel:
+        queries = self.queries
         # By name, so that no tie between two queries depends on the user's order.
         class_ids.sort(key=lambda class_id: (queries[class_id].name, queries[class_id].digest))
         bound = model.stacked(tuple(queries[class_id] for class_id in class_ids))
-        options = self.options
-        if options.exclusive is None:
-            options = replace(options, exclusive=model.engine.method.exclusive_by_default)
+        options = replace(self.options, exclusive=exclusive)
         return BoundModel(model.engine, bound, np.array(class_ids, np.int64), options)
 
 

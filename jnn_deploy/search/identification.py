@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy.geometry import rows as row
-from jnn_deploy.geometry.boxes import nesting, overlap
-from jnn_deploy.geometry.nms import nms
+from jnn_deploy.geometry.boxes import containment, overlap
+from jnn_deploy.geometry.nms import Indices, nms
 from jnn_deploy.geometry.rows import Floats, Rows
 from jnn_deploy.imaging.frames import HostFrame
 from jnn_deploy.imaging.octaves import Octaves
@@ -15,14 +15,16 @@ from jnn_deploy.methods.base import Job
 from jnn_deploy.search.bound_model import BoundModel, size_of
 from jnn_deploy.search.stage import MODEL, Stage, above
 
-Indices = NDArray[np.intp]
-
 _FEW = 8  # the best proposals of one model for one query, which are judged even if unlikely
-_LEAST_BY_APPEARANCE = -1.0  # a logit. Such a box never counts for more, as it may be a part.
+_LEAST_BY_APPEARANCE = -1.0  # the logit that a proposal by appearance needs
 _SAME_CROP = 0.8  # the IoU from which two upright proposals share a crop
-_UPRIGHT = np.radians(20)
-_NESTED = 0.5  # of the smaller box: with so much inside the other, they are on one object
+_MOST_TILT = np.radians(20)  # of a proposal that counts as upright
+_CONTAINED = 0.5  # of the smaller box: with so much inside the other, they are on one object
 _SAME_OBJECT = 0.6  # the IoU from which two queries' boxes are on one object
+
+# A proposal's objectness is a logit for its being a whole object, and no part.
+_OBJECTNESS_BY_APPEARANCE = -1.0  # such a model boxes only what the example shows
+_MOST_OBJECTNESS = 2.0  # so that between two sure objects, the judge decides
 
 
 class Identification(Stage):
@@ -44,7 +46,7 @@ class Identification(Stage):
         if not len(proposals):
             return rows[~is_proposal]
         judged = self._judged(frame, proposals)
-        wholes = _wholes(judged, self._objectness(proposals))
+        wholes = _suppress_parts(judged, self._objectness(proposals))
         found = above(judged[wholes], self.context.conf)
         if self.context.options.exclusive is not False:
             found = found[nms(found[:, row.BOX], found[:, row.LOGIT], _SAME_OBJECT)]
@@ -81,8 +83,8 @@ class Identification(Stage):
         return judged
 
     def _objectness(self, proposals: Rows) -> Floats:
-        """A logit for each being a whole object. Only a model for kinds knows where one ends."""
-        return np.where(self._is_by_kind(proposals), proposals[:, row.LOGIT], _LEAST_BY_APPEARANCE)
+        by_kind = proposals[:, row.LOGIT].clip(max=_MOST_OBJECTNESS)
+        return np.where(self._is_by_kind(proposals), by_kind, _OBJECTNESS_BY_APPEARANCE)
 
 
 def _groups(keys: Floats) -> list[Indices]:
@@ -93,7 +95,7 @@ def _groups(keys: Floats) -> list[Indices]:
 def _first_with_same_crop(proposals: Rows) -> Indices:
     """For each, the row whose crop stands for it."""
     boxes = proposals[:, row.BOX]
-    is_upright = np.abs(proposals[:, row.POSE][:, 4]) < _UPRIGHT
+    is_upright = np.abs(proposals[:, row.POSE][:, 4]) < _MOST_TILT
     sharing = np.arange(len(proposals))
     waiting = np.flatnonzero(is_upright)
     waiting = waiting[np.argsort(proposals[waiting, MODEL], kind="stable")]
@@ -105,11 +107,11 @@ def _first_with_same_crop(proposals: Rows) -> Indices:
     return sharing
 
 
-def _wholes(judged: Rows, objectness: Floats) -> Indices:
-    """Of a query's boxes on one object, the one that is both like the example and whole."""
+def _suppress_parts(judged: Rows, objectness: Floats) -> Indices:
+    """Of a query's boxes on one object, keep the one that is both like the example and whole."""
     merit = judged[:, row.LOGIT] + objectness
     kept = [
-        group[nms(judged[group, row.BOX], merit[group], _NESTED, measure=nesting)]
+        group[nms(judged[group, row.BOX], merit[group], _CONTAINED, measure=containment)]
         for group in _groups(judged[:, [row.QUERY]])
     ]
     return np.concatenate(kept)

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.poses import Poses
 from jnn_deploy.geometry.rows import Floats
 from jnn_deploy.imaging.octaves import Octaves
-from jnn_deploy.imaging.scenes import plain_ground, trimmed
+from jnn_deploy.imaging.scenes import background_colour, trimmed
 from jnn_deploy.methods.base import Cache
 from jnn_deploy.methods.chunked import Chunks
 from jnn_deploy.methods.pairs import Features, PairMethod
@@ -23,9 +22,10 @@ from jnn_deploy.options.engine import EngineChoice
 from jnn_deploy.query import Query
 from jnn_deploy.search.model import OpenModel
 
-_UPRIGHT = 45.0  # degrees: an object that is turned by more is nearer to a quarter turn
+_EIGHTH_TURN = 45.0  # degrees: an object that is turned by more is nearer to a quarter turn
 _FAR = (64, 64)  # an example is also shown this small, to match an object that is far away
 _UNLIKE_GAIN = 2.0  # a crop's logit is at most this times its lead over the negative examples
+_REJECTED = -16.0  # the logit of one that is more like a negative example
 
 
 class Verdicts(NamedTuple):
@@ -54,11 +54,12 @@ class Judge(OpenModel):
 
     def verdicts(self, crops: Sequence[Features], query: Query) -> Verdicts:
         chunks, bonuses = self._bound_query(query)
-        by_form = row.logit(self.method.compare(self.engine, crops, chunks))
-        by_picture = by_form.reshape(len(crops), len(bonuses), -1).max(2) + bonuses
+        by_variant = row.logit(self.method.compare(self.engine, crops, chunks))
+        by_picture = by_variant.reshape(len(crops), len(bonuses), -1).max(2) + bonuses
         like, unlike = np.split(by_picture, [len(query.pictures)], axis=1)
         lead = like.max(1) - unlike.max(1, initial=-np.inf)
-        return Verdicts(np.minimum(like.max(1), _UNLIKE_GAIN * lead), like.argmax(1))
+        logits = np.where(lead > 0, np.minimum(like.max(1), _UNLIKE_GAIN * lead), _REJECTED)
+        return Verdicts(logits, like.argmax(1))
 
     def close(self) -> None:
         super().close()
@@ -68,28 +69,37 @@ class Judge(OpenModel):
         with self._lock:
             if query not in self._queries:
                 chunks = self.method.bind(self.engine, [self.encoded(query)])
-                bonus = self.method.objects.cut_out_bonus if self.method.objects else 0
-                pictures = zip_longest([*query.pictures, *query.unlike], query.masks)
-                bonuses = [bonus if mask or plain_ground(each) else 0 for each, mask in pictures]
-                self._queries[query] = _BoundQuery(chunks, np.array(bonuses, np.float32))
+                self._queries[query] = _BoundQuery(chunks, self._bonuses(query))
             return self._queries[query]
 
+    def _bonuses(self, query: Query) -> Floats:
+        bonus = self.method.objects.cut_out_bonus if self.method.objects else 0
+        are_cut_out = [
+            picture.mode == "RGBA" or background_colour(picture) is not None
+            for picture in (*query.cutouts, *query.unlike)
+        ]
+        return bonus * np.array(are_cut_out, np.float32)
+
     def _encode(self, query: Query) -> list[Cache]:
-        """Every form of each picture, and then of each negative example."""
+        """Every variant of each picture, and then of each negative example."""
         query.refuse_unusable()
         pictures = [trimmed(picture) for picture in (*query.cutouts, *query.unlike)]
-        forms = [form for picture in pictures for form in self._forms(picture, query)]
-        return [self.engine.encode(form) for form in forms]
+        variants = [variant for picture in pictures for variant in self._variants(picture, query)]
+        return [self.engine.encode(variant) for variant in variants]
 
-    def _forms(self, picture: Image.Image, query: Query) -> list[Image.Image]:
+    def _variants(self, picture: Image.Image, query: Query) -> list[Image.Image]:
         """A user's own model may tell a 6 from a 9, so it is turned only if that is asked for."""
-        forms = [picture]
+        variants = [picture]
         if self.method.objects:
             far = picture.copy()
             far.thumbnail(_FAR)
-            forms.append(far)
-        if self.method.objects or query.turns > 1 or query.rotation > _UPRIGHT:
-            forms += [form.rotate(angle, expand=True) for form in forms for angle in (90, 180, 270)]
+            variants.append(far)
+        if self.method.objects or query.turns > 1 or query.rotation > _EIGHTH_TURN:
+            variants += [
+                variant.rotate(angle, expand=True)
+                for variant in variants
+                for angle in (90, 180, 270)
+            ]
         if query.mirror:
-            forms += [ImageOps.mirror(form) for form in forms]
-        return forms
+            variants += [ImageOps.mirror(variant) for variant in variants]
+        return variants

@@ -13,7 +13,7 @@ backwards to its first frame. A camera's are settled at once.
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -127,7 +127,7 @@ class Follower:
             self._note_search(frame, frame, plan.request.is_whole)
             frame.best = found.best
             frame.overflowed = found.overflowed
-            self._renew(frame, found.rows, earlier)
+            self._renew(frame, found.rows, earlier, _near_misses(frame, found.best))
             fresh = self._adopt(frame, found.rows)
             if frame.timed.live and self.restless:
                 for tracklet in fresh:
@@ -156,7 +156,7 @@ class Follower:
         arrived = self._followed_through(later, searched, rows)
         self._note_search(newest, searched, whole)
         newest.overflowed = found.overflowed
-        self._renew(newest, arrived, earlier=[])
+        self._renew(newest, arrived, [], _near_misses(searched, newest.best))
         for tracklet in self._adopt(newest, arrived):
             tracklet.believed |= bool(later)  # it was seen again on the way
 
@@ -207,19 +207,27 @@ class Follower:
         fast = tracklet.sightings == 1 or step > _FAST * place[2:4].min()
         return bool(in_view and fast and frame.has_verifier(tracklet))
 
-    def _renew(self, frame: FollowedFrame, found: Rows, earlier: Sequence[FollowedFrame]) -> None:
+    def _renew(
+        self,
+        frame: FollowedFrame,
+        found: Rows,
+        earlier: Sequence[FollowedFrame],
+        near_misses: Mapping[Tracklet, float],
+    ) -> None:
         """With no verifier, a search confirms a tracklet or ends it, and shows how it drifted."""
         carried = {each: x for each, x in frame.found.items() if not frame.has_verifier(each)}
-        sightings = {each: found[n] for each, n in matched(carried, found, _DRIFT).items()}
-        unconfirmed = {each: x for each, x in carried.items() if each not in sightings}
-        sightings |= _still_believed(unconfirmed, frame)
+        pairs = matched(carried, found, _DRIFT)
         for tracklet, followed in carried.items():
-            if tracklet in sightings:
-                searched = sightings[tracklet]
+            averaged = (tracklet.belief + near_misses.get(tracklet, -math.inf)) / 2
+            if tracklet in pairs:
+                searched = found[pairs[tracklet]]
                 _spread_drift(tracklet, searched - followed, earlier, frame.now.time)
                 frame.found[tracklet] = tracklet.last = searched
                 tracklet.belief = float(searched[row.LOGIT])
                 frame.verify(tracklet)
+            elif averaged > tracklet.threshold:
+                frame.found[tracklet] = tracklet.last = row.with_logit(followed, averaged)
+                tracklet.belief = averaged
             else:
                 del frame.found[tracklet]
                 tracklet.end()
@@ -242,19 +250,15 @@ class Follower:
         return fresh
 
 
-def _still_believed(places: dict[Tracklet, Floats], frame: FollowedFrame) -> dict[Tracklet, Floats]:
-    """An instance may turn a side that its example does not show. Its judgements are averaged."""
-    queries = frame.search.queries
-    instances = {each: x for each, x in places.items() if queries[each.query].match == "instance"}
-    believed = {}
-    for tracklet, number in matched(instances, frame.best, _TURNED).items():
-        sighting = frame.best[number].copy()
-        belief = (tracklet.belief + sighting[row.LOGIT]) / 2
-        if sighting[row.LOGIT] <= tracklet.threshold < belief:
-            sighting[row.LOGIT] = belief
-            sighting[row.SCORE] = row.sigmoid(belief)
-            believed[tracklet] = sighting
-    return believed
+def _near_misses(searched: FollowedFrame, best: Rows) -> dict[Tracklet, float]:
+    """The logit that each tracked instance got, which may have turned an unknown side."""
+    instances = {
+        tracklet: found
+        for tracklet, found in searched.found.items()
+        if searched.search.queries[tracklet.query].match == "instance"
+    }
+    pairs = matched(instances, best, _TURNED)
+    return {tracklet: float(best[number, row.LOGIT]) for tracklet, number in pairs.items()}
 
 
 def _new_objects(frame: FollowedFrame, found: Rows) -> Rows:

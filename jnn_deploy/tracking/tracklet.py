@@ -90,10 +90,7 @@ class Tracklet:
         if self.belief <= self.threshold:
             return None
         self.believed = True
-        reported = found.copy()
-        reported[row.LOGIT] = self.belief
-        reported[row.SCORE] = 1 / (1 + np.exp(-self.belief))
-        return reported
+        return row.with_logit(found, self.belief)
 
     def _update_velocity(self, found: Floats, now: Moment) -> None:
         seconds = now.time - self.seen.time

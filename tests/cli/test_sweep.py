@@ -1,11 +1,13 @@
 """--ray, with a stand-in for Ray that runs each task here. tests/slow has a real cluster."""
 
+import json
 import pickle
 from types import SimpleNamespace
 
 import pytest
 
 from jnn_deploy import cluster
+from jnn_deploy.imaging.images import to_pixels
 from tests.support import clips
 from tests.support.commands import ROOT, run, succeeds
 
@@ -52,3 +54,14 @@ def test_a_sweep_gives_a_local_runs_results_and_skips_what_is_done(tmp_path):
 
     assert "1 of 1 files" in succeeds("detect", *sweep).stderr
     assert "--force" in run("detect", *sweep, "--max-det=1").stderr
+
+
+def test_a_users_own_recognizer_travels_with_the_job(case, tmp_path):
+    clips.write("a.mp4", [to_pixels(BOX)[:222].copy()])
+    models = "--engine", case("kinds") / "det.json", "--identity", case("koch") / "rec.json"
+    job = *models, "--backend=onnxruntime", "--query", BOX, "--match=instance", "--conf=1e-6"
+    local = json.loads(succeeds("detect", *job, "a.mp4", "--threads=1", "--jsonl", "-").stdout)
+    succeeds("detect", *job, "a.mp4", "--ray", "stand-in", "--jsonl", "swept")
+    (result,) = (tmp_path / "swept").glob("*.jsonl")
+    assert local["detections"]
+    assert json.loads(result.read_text()) == local

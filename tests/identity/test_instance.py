@@ -1,6 +1,9 @@
 """`match="instance"`, with proposals and a judge whose answers are known."""
 
+import itertools
 import json
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,6 +95,13 @@ def test_the_whole_wins_over_a_part_that_scores_more(proposing):
         assert len(another) == 0  # the part alone would pass
 
 
+def test_an_object_in_front_of_another_of_its_kind_is_no_part_of_it(proposing):
+    behind = [40, 10, 216, 190]
+    with proposing([behind, LEFT], [6, 1]) as detector:
+        found = detector.detect(frame((behind, 130), (LEFT, 190)), query(200))
+    assert found.xyxy.tolist() == [LEFT]
+
+
 def test_further_examples_and_negative_ones(proposing):
     pixels = frame((LEFT, 175), (RIGHT, 120))
     with proposing([LEFT, RIGHT], [3, 3]) as detector:
@@ -99,7 +109,7 @@ def test_further_examples_and_negative_ones(proposing):
         found = detector.detect(pixels, two_sides)
         assert (found.xyxy.tolist(), found.example_id.tolist()) == ([RIGHT, LEFT], [1, 0])
         taught = Query.of(two_sides, unlike=speckled(170), color="rgb")
-        found = detector.detect(pixels, taught)
+        found = detector.detect(pixels, taught, conf=0.01)
         assert found.xyxy.tolist() == [RIGHT]
         assert found.confidence[0] == score(0)
 
@@ -130,27 +140,104 @@ def test_no_box_of_a_query_lies_inside_another(proposing, seed):
             assert ratio * sum(areas) / (1 + ratio) < 0.5 * min(areas) + 1e-3
 
 
-def test_the_finder_proposes_what_the_model_for_kinds_misses_and_other_queries_go_on(proposing):
+@pytest.mark.parametrize("options", [{}, {"refine": True}, {"roi": (60, 60, 300, 190)}], ids=str)
+def test_the_finder_proposes_too_and_takes_nothing_from_other_queries(proposing, options):
     scene = Scene((320, 200))
     corners = scene.put("word", (160, 120), 120)
-    queries = [Query.of(mark("word"), "mine", match="instance"), Query.of(mark("word"), "any")]
+    mine = Query.of(mark("word"), "mine", match="instance")
+    others = [Query.of(mark("word"), "any"), Query.of(mine, "doubted", conf=0.9999)]
     with proposing([[0, 0, 30, 30]], [-3]) as detector:
-        found = detector.detect(scene.pixels, queries, exclusive=False)
+        found = detector.detect(scene.pixels, [mine, *others], **options)
+        best = detector.detect(scene.pixels, [mine, *others], max_det=1, **options)
     assert sorted(found.names) == ["any", "mine"]
     assert min(iou(box, corners) for box in found.xyxy) > 0.85
+    assert best.names == found.names[:1]
+
+
+def clip(levels):
+    """Something else moves in it, since a scene that does not change is not searched again."""
+    frames = [frame((LEFT, red)) for red in levels]
+    for number, pixels in enumerate(frames):
+        pixels[150:180, 4 * number : 4 * number + 30] = 250
+    return frames
 
 
 def test_a_track_is_judged_now_and_then_and_outlasts_one_bad_view(proposing, judge):
-    levels = [200] * 10 + [150] * 10 + [200] * 10 + [100] * 20  # a search at every tenth frame
-    frames = [frame((LEFT, red)) for red in levels]
-    for number, pixels in enumerate(frames):  # a scene that does not change is not searched again
-        pixels[150:180, 4 * number : 4 * number + 30] = 250
+    frames = clip([200] * 10 + [150] * 10 + [200] * 10 + [100] * 20)  # searched at every tenth
     with proposing([LEFT], [3]) as detector:
         stream = detector.stream(Source(iter(frames), fps=10), query(200), track=True)
-        ids = [result.detections.tracker_id.tolist() for result in stream]
-    assert ids[:30] == [[1]] * 30
-    assert ids[31:] == [[]] * 19
+        found = [result.detections for result in stream]
+    assert [each.tracker_id.tolist() for each in found[:30]] == [[1]] * 30
+    assert found[12].confidence[0] == score((0 + 50) / 2)
+    assert not any(map(len, found[31:]))
     assert judge.crops <= 6
+
+
+def test_a_cameras_track_outlasts_a_bad_view_and_then_ends(proposing):
+    level = [200]
+
+    def camera():
+        for number in itertools.count():
+            time.sleep(0.01)
+            pixels = frame((LEFT, level[0]))
+            pixels[150:180, 4 * (number % 70) :][:, :30] = 250
+            yield pixels
+
+    scores = []
+    with (
+        proposing([LEFT], [3]) as detector,
+        detector.stream(Source(camera(), live=True), query(200), search_every=0.1) as stream,
+    ):
+        for result in itertools.islice(stream, 2000):
+            scores += result.detections.confidence.tolist()
+            if scores:
+                level[0] = 150
+            if scores and not len(result.detections):
+                break
+    assert scores[0] == score(0)
+    assert score((0 + 50) / 2) in scores
+    assert len(result.detections) == 0
+
+
+@pytest.fixture
+def by_default(monkeypatch, proposing):
+    """Every command's detector is that of `proposing`."""
+
+    def detector(*model, **choices):
+        return proposing([LEFT, RIGHT], [3, 3])
+
+    monkeypatch.setattr("jnn_deploy.detector.Detector", detector)
+    monkeypatch.setattr("jnn_deploy.report.teaching.Detector", detector)
+
+
+def test_a_wrong_one_that_is_marked_in_a_report_is_not_found_again(
+    by_default, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(frame((LEFT, 200), (RIGHT, 170))[..., ::-1]).save("photo.png")
+    query(200).save("rex.jnnq")
+
+    def boxes(saved):
+        lines = succeeds("detect", "--query", saved, "photo.png", "--jsonl", "-").stdout
+        Path("found.jsonl").write_text(lines)
+        return [each["xyxy"] for each in json.loads(lines)["detections"]]
+
+    assert boxes("rex.jnnq") == [LEFT, RIGHT]
+    wrong = {"source": "photo.png", "frame": 0, "query": "rex", "xyxy": RIGHT, "verdict": "wrong"}
+    Path("decisions.json").write_text(json.dumps({"finds": [wrong]}))
+    teaching = "--decisions", "decisions.json", "--teach", "rex.jnnq", "--into", "taught"
+    succeeds("report", "found.jsonl", "--out", "report", *teaching)
+    assert boxes("taught/rex.jnnq") == [LEFT]
+
+
+def test_the_server_takes_a_query_by_instance(proposing):
+    from tests.serve.test_server import png, serving
+
+    with serving(proposing([LEFT, RIGHT], [3, 3])) as client:
+        example = png(Image.fromarray(speckled(200)))
+        assert client.put("/queries/rex?match=instance", content=example).is_success
+        reply = client.post("/detect", content=png(frame((LEFT, 120), (RIGHT, 200)))).json()
+    assert [each["xyxy"] for each in reply["detections"]] == [RIGHT]
 
 
 def test_a_users_own_recognizer_judges_and_is_named_in_the_results(case, tmp_path):
@@ -176,9 +263,15 @@ def test_mistakes(case):
     with Detector(cases.finder_engine()) as detector:
         with pytest.raises(JnnError, match="run jnn-export identity"):
             detector.encode(query(200))
-        with pytest.raises(JnnError, match="instance"):
+        with pytest.raises(JnnError, match="not 'both'"):
             detector.encode(mark("52"), match="both")
     photo = case("koch") / "target.png"
     assert "run jnn-export identity" in refuses("match", "--gallery", case("koch"), photo)
     given = "--query", photo, "--match", "instance", "--identity", case("kinds") / "det.json"
     assert "is a detector, not a recognizer" in refuses("detect", *given, photo)
+    assert "is a detector" in refuses(
+        "match", "--engine", "shipped", "--gallery", case("koch"), photo
+    )
+    assert "--match instance" in refuses(
+        "detect", "--query", photo, "--identity", "identity", photo
+    )

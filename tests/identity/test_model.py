@@ -1,14 +1,20 @@
 """`identity` with seeded weights. tests/slow has the real ones."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
 from jnn_deploy import Detector, Gallery, JnnError, Query, Recognizer
+from jnn_deploy.bundle.named import MODELS
 from jnn_deploy.engines.choice import open_engine
+from jnn_deploy.export import exporting
+from jnn_deploy.geometry.rows import logit
 from jnn_deploy.imaging.scenes import trimmed
-from jnn_deploy.search import spotting
+from jnn_deploy.search import gallery_matching
 from tests.support import cases, engines, hues, narrow_dino
+from tests.support.commands import succeeds
 from tests.support.marks import Scene, mark
 
 transformers = pytest.importorskip("transformers")
@@ -51,10 +57,10 @@ def by_the_model_card(folder, photo, example):
         return patches, on_object[:, 0], head.vector(mean), sum(to_background[-3:]) / 3
 
     with torch.no_grad():
-        seen, _, seen_vector, seen_commonness = described(photo)
-        wanted, on_object, vector, commonness = described(example)
+        seen, _, seen_vector, seen_hubness = described(photo)
+        wanted, on_object, vector, hubness = described(example)
         similarity = 0.2 * F.cosine_similarity(seen_vector, vector, dim=0)
-        similarity -= 0.4 * (seen_commonness + commonness)
+        similarity -= 0.4 * (seen_hubness + hubness)
         for there, here in zip(seen, wanted, strict=True):
             best = [
                 F.cosine_similarity(patch[None], there).max() - max(0, 0.5 - share)
@@ -90,21 +96,65 @@ def test_a_large_gallery_is_shortlisted_and_the_shortlist_scores_as_before(recog
     gallery = Gallery(Query(str(number), (photo,)) for number, photo in enumerate(PHOTOS))
     whole = recognizer.score(PHOTOS[5], gallery)
     assert whole.min() > 0
-    monkeypatch.setattr(spotting, "SHORTLIST", 3)
-    short = recognizer.score(PHOTOS[5], gallery)
+    monkeypatch.setattr(gallery_matching, "SHORTLIST", 3)
+    short = recognizer.score(PHOTOS[5], gallery.entries[::-1])[::-1]
     assert np.count_nonzero(short) == 3
     assert whole.argmax() == short.argmax() == 5
     assert short[5] == pytest.approx(whole[5], abs=1e-4)
 
 
-def test_the_finder_picks_out_a_small_object_and_a_blank_entry_does_no_harm(recognizer):
+def test_the_finder_picks_out_a_small_object_and_what_it_misses_loses_three(
+    recognizer, monkeypatch
+):
     scene = Scene((480, 360))
     scene.put("52", (380, 90), 90)
-    gallery = Gallery([Query.of(mark(name), name) for name in ("word", "87", "52")])
+    gallery = Gallery([Query.of(mark(name), name) for name in ("word", "52")])
     gallery.add(Image.new("RGB", (40, 40), "grey"), "blank")
     photo = scene.picture.resize((960, 720))
-    assert recognizer.match(photo, gallery)[0].name == "52"
+    scores = recognizer.score(photo, gallery)
+    monkeypatch.setattr(gallery_matching, "_FINDER_WEIGHT", 0)
+    gains = logit(scores) - logit(recognizer.score(photo, gallery))
+    assert gains[1] > 1
+    assert gains[2] == pytest.approx(-3, abs=0.01)
     assert photo.size == (960, 720)
+
+
+def test_pinned_choices_hold_for_the_finder_too(manifest, caplog):
+    engine = open_engine(manifest, "onnxruntime", "cpu", "fp32", 1)
+    caplog.set_level("INFO", "jnn_deploy")
+    for given in ({"engine": engine}, {"engine": manifest, "precision": "fp32", "threads": 1}):
+        with Recognizer(**given) as recognizer:
+            recognizer.score(PHOTOS[0], Query("one", (PHOTOS[1],)))
+    engines_opened = [line for line in caplog.messages if line.startswith("Engine")]
+    assert len(engines_opened) == 3
+    assert all("(1 threads), fp32" in line for line in engines_opened)
+
+
+def test_negative_examples_are_refused_in_a_gallery(recognizer):
+    with pytest.raises(JnnError, match="cannot honour unlike"):
+        recognizer.score(PHOTOS[0], Query.of(PHOTOS[1], unlike=PHOTOS[2], match="instance"))
+
+
+def test_jnn_bench_times_it_beside_the_eager_model(manifest, tmp_path):
+    given = "--engine", manifest, "--backend", "onnxruntime", "--queries", 2, "--runs", 2
+    with narrow_dino.written(tmp_path):
+        table = succeeds("bench", *given, "--precision", "fp32").stdout
+    assert float(re.search(r"largest score difference (\S+)", table)[1]) < 1e-4
+
+
+def test_exporting_it_by_name_fetches_kinds_first_and_once(tmp_path, monkeypatch):
+    exported = []
+    monkeypatch.setenv("JNN_CACHE_DIR", str(tmp_path))
+
+    def export_named(name, hub, job, say):
+        exported.append(name)
+        MODELS[name].manifest().parent.mkdir(parents=True, exist_ok=True)
+        MODELS[name].manifest().touch()
+
+    monkeypatch.setattr(exporting, "_export_named", export_named)
+    for _ in range(2):
+        exporting.export(MODELS["identity"].manifest(), exporting.Export())
+    assert exported == ["kinds", "identity", "identity"]
 
 
 def test_a_saved_gallery_is_not_encoded_again(recognizer, tmp_path):

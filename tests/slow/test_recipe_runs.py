@@ -2,10 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
-from export import narrow_darknet, paper_detection, paper_recognition
+from export import identity_head, narrow_darknet, paper_detection, paper_recognition
+from jnn_deploy.models.identity.head import Description, Tokens
 from tests.support import datasets
 
 pytestmark = pytest.mark.slow
@@ -48,3 +51,36 @@ def test_the_narrow_darknet_scores_the_same_after_export(tmp_path):
     datasets.pasting_folders(tmp_path)["patterns"].rename(tmp_path / "emoji")
     found = results(narrow_darknet, tmp_path, tmp_path, "--scenes", 8)
     assert found["exported, right query"] == pytest.approx(found["checkpoint, right query"], abs=1)
+
+
+def test_the_identity_head_learns_what_stays_the_same_in_views_of_an_object(monkeypatch):
+    """On made-up tokens, in which half of the features are of the object and half are noise."""
+    monkeypatch.setattr(identity_head, "_BRANDS", 20)
+    monkeypatch.setattr(identity_head, "_STEPS", 40)
+    torch.manual_seed(0)
+
+    def tokens(objects, views):
+        own = torch.randn(objects, 1, 16, 128).expand(-1, views, -1, -1).flatten(0, 1)
+        middle = torch.cat([own + 0.1 * torch.randn_like(own), 3 * torch.randn_like(own)] * 2, -1)
+        last = torch.randn(len(own), 16, 256)
+        return Tokens(middle, last, last.mean(1), torch.rand(len(own), 3, 8, 8))
+
+    views = tokens(80, 3)
+    material = identity_head.Material(
+        views=views,
+        masks=torch.ones(240, 16),
+        families=np.arange(80) // 2,
+        background=tokens(400, 1),
+        objects=tokens(40, 1),
+        cut_outs=tokens(40, 1),
+        same_class=~torch.eye(40, dtype=torch.bool),
+    )
+    head = identity_head.fitted_head(material)
+    unseen = tokens(20, 2)
+    with torch.no_grad():
+        first, second = (
+            head.describe(identity_head.select(unseen, slice(n, None, 2))) for n in (0, 1)
+        )
+        scores = head.logits(Description(*(x[:, None] for x in first)), second)
+    assert (scores.argmax(1) == torch.arange(20)).float().mean() >= 0.9
+    assert ((scores > 0) & ~torch.eye(20, dtype=torch.bool)).float().mean() < 0.05

@@ -17,7 +17,7 @@ def _tensor(name, *shape, dtype="float32"):
 
 
 def logit(distance):
-    """For two pictures whose mean colours differ by this much in one channel, and less in others."""
+    """For two pictures whose mean colours differ by at most this much in each channel."""
     return 4 - distance / 10
 
 

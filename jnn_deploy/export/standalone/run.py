@@ -56,6 +56,8 @@ def write_standalone(
         raise JnnError(f"{bundle.path} is a recognizer", "give --standalone a detector")
     wanted = method_of(bundle.manifest).match
     others = [query.name for query in queries if query.match not in ("appearance", wanted)]
+    if any(query.match == "instance" for query in queries):
+        raise JnnError("a standalone graph cannot match by instance", "use jnn-serve or --triton")
     if others:
         raise JnnError(
             f"a standalone graph holds one model, and the query {others[0]} needs another",

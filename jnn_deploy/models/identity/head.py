@@ -18,7 +18,7 @@ _COLOUR = 48  # hidden units
 _BLACK = 0.05  # keeps the logarithm of a dark pixel finite
 _NEIGHBOURS = 3  # background pictures that say how common a picture is
 _VECTOR_WEIGHT = 0.2  # beside 1 for each of the two patch matches
-_COMMONNESS_WEIGHT = 0.4  # for each of the two pictures
+_HUBNESS_WEIGHT = 0.4  # for each of the two pictures
 
 
 class Tokens(NamedTuple):
@@ -37,7 +37,7 @@ class Description(NamedTuple):
     parts: Tensor  # [N, patches, _PARTS]
     penalty: Tensor  # [N, patches]: 0 on the object, and up to 0.5 on its background
     vector: Tensor  # [N, VECTOR]
-    commonness: Tensor  # [N, 1]: its cosine with the most similar background pictures
+    hubness: Tensor  # [N, 1]: its cosine with the most similar background pictures
 
 
 class Head(nn.Module):
@@ -65,7 +65,7 @@ class Head(nn.Module):
             parts=F.normalize(self.parts(tokens.last), dim=-1),
             penalty=F.relu(0.5 - self.foreground_of(tokens)),
             vector=F.normalize(self.vector(self.pooled(tokens)), dim=-1),
-            commonness=to_background.topk(_NEIGHBOURS).values.mean(-1, keepdim=True),
+            hubness=to_background.topk(_NEIGHBOURS).values.mean(-1, keepdim=True),
         )
 
     def texture_of(self, tokens: Tokens) -> Tensor:
@@ -88,8 +88,8 @@ class Head(nn.Module):
         texture = best_quarter(frame.texture, example.texture, example.penalty)
         parts = best_quarter(frame.parts, example.parts, example.penalty)
         whole = (frame.vector * example.vector).sum(-1)
-        commonness = (frame.commonness + example.commonness)[..., 0]
-        return texture + parts + _VECTOR_WEIGHT * whole - _COMMONNESS_WEIGHT * commonness
+        hubness = (frame.hubness + example.hubness)[..., 0]
+        return texture + parts + _VECTOR_WEIGHT * whole - _HUBNESS_WEIGHT * hubness
 
     def logits(self, frame: Description, example: Description) -> Tensor:
         gain, threshold = self.calibration.unbind()
