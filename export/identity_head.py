@@ -40,7 +40,7 @@ _GAIN = 14.0  # from a similarity to a logit: it spreads the scores, and moves n
 # The shares of pairs of different objects of one class that score over 0.5. A catalogue picture is
 # further from a photo than these cut-outs are, so their threshold is the more lenient.
 _FALSE_ACCEPTS = 0.0075
-_FALSE_ACCEPTS_OF_CUT_OUTS = 0.01
+_FALSE_ACCEPTS_OF_CUT_OUTS = 0.015
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class _Whitened(nn.Module):
 
 
 def texture_loss(head: Head, frames: Tokens, examples: Tokens) -> Tensor:
-    """Frame i shows example i. It is `best_quarter`, with gradients for the best matches alone."""
+    """Frame i shows example i. Only the best match of each patch gets a gradient."""
     frame = head.texture_of(frames)
     example = head.texture_of(examples)
     with torch.no_grad():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from jnn_deploy._support.files import PathLike
 from jnn_deploy.engines.contract import Engine
@@ -84,7 +85,8 @@ class Recognizer(OpenModel):
 
     def score(self, image: ImageLike, examples: Examples, *, color: Color = "bgr") -> Floats:
         """The probability of "same" for each entry: the best over its pictures."""
-        return self._score(image, self._bind(examples), color)
+        binding = self._bind(examples)
+        return np.maximum.reduceat(self._by_example(image, binding, color), binding.starts)
 
     def match(
         self,
@@ -96,20 +98,36 @@ class Recognizer(OpenModel):
         color: Color = "bgr",
     ) -> list[Match]:
         """The `top` entries, best first. An entry's own `conf` comes before `threshold`."""
+        ranked = self.match_pictures(image, examples, top, threshold, color=color)
+        return [match for match, _ in ranked]
+
+    def match_pictures(
+        self,
+        image: ImageLike,
+        examples: Examples,
+        top: int = 1,
+        threshold: float | None = None,
+        *,
+        color: Color = "bgr",
+    ) -> list[tuple[Match, Image.Image]]:
+        """As `match`, each with the entry's picture that scored best."""
         if top < 1:
             raise JnnError(f"top must be 1 or more, not {top}")
         if threshold is None:
             threshold = self.manifest.conf
         threshold = check_fraction(threshold, "threshold")
         binding = self._bind(examples)
-        scores = self._score(image, binding, color)
+        by_example = self._by_example(image, binding, color)
+        scores = np.maximum.reduceat(by_example, binding.starts)
         best_first = np.argsort(-scores, kind="stable")
         matches = []
         for index in best_first[:top]:
             entry = binding.entries[index]
             score = float(scores[index])
             least = threshold if entry.conf is None else entry.conf
-            matches.append(Match(entry.name, score, known=score >= least))
+            own_scores = by_example[binding.starts[index] :][: len(entry.pictures)]
+            picture = entry.pictures[int(own_scores.argmax())]
+            matches.append((Match(entry.name, score, known=score >= least), picture))
         return matches
 
     def caches(self, gallery: Gallery) -> list[list[Cache]]:
@@ -131,15 +149,14 @@ class Recognizer(OpenModel):
         self.method.check(query.options(self.method.match))
         return self._matcher.encode(query)
 
-    def _score(self, image: ImageLike, binding: _Binding, color: Color) -> Floats:
+    def _by_example(self, image: ImageLike, binding: _Binding, color: Color) -> Floats:
+        """A score for each picture of each entry."""
         picture = to_picture(image, color)
         if isinstance(binding.bound, BoundGallery):
             assert self._matcher
-            by_example = self._matcher.scores(picture, binding.bound)
-        else:
-            frames = prepare(picture, self.manifest.frame_input)[None]
-            by_example = self.engine.forward(frames, binding.bound)[0]
-        return np.maximum.reduceat(by_example, binding.starts)
+            return self._matcher.scores(picture, binding.bound)
+        frames = prepare(picture, self.manifest.frame_input)[None]
+        return self.engine.forward(frames, binding.bound)[0]
 
     def _bind(self, examples: Examples) -> _Binding:
         """The last binding is kept, so that a gallery is stacked once."""

@@ -45,8 +45,8 @@ class LeftOut:
     def raise_if_any(self) -> None:
         if self._errors:
             first, *others = self._errors
-            more = f", and {len(others)} more" if others else ""
-            raise JnnError(f"the work is done without one file{more}. {first.cause}", first.fix)
+            files = f"{len(others) + 1} files" if others else "one file"
+            raise JnnError(f"the work is done without {files}. {first.cause}", first.fix)
 
 
 def print_table(

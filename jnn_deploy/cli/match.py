@@ -103,8 +103,9 @@ def main(
             gallery.add(entry)
         if save_gallery:
             gallery.save(save_gallery, recognizer)
-        results = _match(recognizer, gallery, paths, top, threshold)
+        pictured = _match(recognizer, gallery, paths, top, threshold)
 
+    results = {path: [match for match, _ in ranked] for path, ranked in pictured.items()}
     if jsonl_file:
         files.write_whole(jsonl_file, _json_lines(results).encode())
     elif jsonl == STDOUT:
@@ -112,7 +113,7 @@ def main(
     elif results:
         _print_results(results, ranks=min(top, len(gallery)))
     if save and results:
-        drawing.save_picture(_sheet(results, gallery), save)
+        drawing.save_picture(_sheet(pictured), save)
     failed = len(set(paths)) - len(results)
     if failed:
         raise JnnError(f"{failed} of {len(paths)} images could not be read, and the rest are done")
@@ -125,7 +126,7 @@ def _match(
     paths: Sequence[Path],
     top: int,
     threshold: float | None,
-) -> dict[Path, list[Match]]:
+) -> dict[Path, list[tuple[Match, Image.Image]]]:
     """Of several images, one that cannot be read is told of and left out."""
     from jnn_deploy.imaging.images import to_picture
 
@@ -139,7 +140,7 @@ def _match(
                     raise
                 common.say(f"Warning: {error}")
                 continue
-            results[path] = recognizer.match(picture, gallery, top, threshold)
+            results[path] = recognizer.match_pictures(picture, gallery, top, threshold)
             progress(number, len(paths))
     return results
 
@@ -174,7 +175,7 @@ def _print_results(results: Mapping[Path, Sequence[Match]], ranks: int) -> None:
     common.print_table(header, rows)
 
 
-def _sheet(results: Mapping[Path, Sequence[Match]], gallery: Gallery) -> Image.Image:
+def _sheet(results: Mapping[Path, Sequence[tuple[Match, Image.Image]]]) -> Image.Image:
     """A row for each image: itself, and then its best matches."""
     from jnn_deploy.imaging import drawing
     from jnn_deploy.imaging.images import to_picture
@@ -182,10 +183,10 @@ def _sheet(results: Mapping[Path, Sequence[Match]], gallery: Gallery) -> Image.I
     if len(results) > _SHEET_ROWS:
         common.say(f"The picture shows the first {_SHEET_ROWS} images.")
     rows = []
-    for path, matches in list(results.items())[:_SHEET_ROWS]:
+    for path, ranked in list(results.items())[:_SHEET_ROWS]:
         thumbnail = drawing.fitted(to_picture(path), _TILE_SIDE, drawing.GREY)
-        row = [(thumbnail, f"{encodable(path.name)}: {_answer(matches)}")]
-        for match in matches[:_SHEET_MATCHES]:
-            row.append((gallery[match.name].pictures[0], _caption(match)))
+        answer = _answer([match for match, _ in ranked])
+        row = [(thumbnail, f"{encodable(path.name)}: {answer}")]
+        row += [(picture, _caption(match)) for match, picture in ranked[:_SHEET_MATCHES]]
         rows.append(row)
     return drawing.sheet(rows, _TILE_SIDE)

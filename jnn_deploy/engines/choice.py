@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("jnn_deploy")
 _MAX_THREADS = 1024
-_COMMANDS = {"detector": "jnn-detect or Detector", "recognizer": "jnn-match or Recognizer"}
+_COMMANDS = {
+    "detector": "jnn-detect --engine or Detector",
+    "recognizer": "jnn-match or Recognizer, or with jnn-detect --identity",
+}
 
 
 def open_engine(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from jnn_deploy.errors import check_query_names
+from jnn_deploy.errors import JnnError, check_query_names
 from jnn_deploy.options.query import QueryKeywords
 from jnn_deploy.query.model import Query
 
@@ -23,7 +23,10 @@ class QuerySettings:
         queries = self._with_texts(queries)
         mentioned = [*self.conf, *self.unlike, *(name for name in self.match if name)]
         check_query_names(mentioned, [query.name for query in queries])
-        return [self._applied(query) for query in queries]
+        applied = [self._applied(query) for query in queries]
+        if self.match.get(None) == "instance" and applied and not any(q.pictures for q in applied):
+            raise JnnError("--match instance needs a picture", "give one with --query")
+        return applied
 
     def _with_texts(self, given: Sequence[Query]) -> list[Query]:
         queries = list(given)

@@ -1,6 +1,6 @@
 """The JSON records of --jsonl, in every released format, with the range of each value."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -42,6 +42,7 @@ class FrameRecord(msgspec.Struct, gc=False):
     lost: tuple[int, ...] | None = None  # the ids of tracks that end here; None up to format 3
     model: str | None = None
     identity: str | None = None
+    options: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # by query
     warnings: tuple[str, ...] = ()  # about how the source was read
 
     def __post_init__(self) -> None:

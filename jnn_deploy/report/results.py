@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -33,6 +34,7 @@ class Results:
     stated: list[bool]  # if not, that floor is a guess: the query's lowest score, rounded down
     model: str | None = None  # the bundle that made them, if it was not the shipped one
     identity: str | None = None  # the recognizer that judged them, if it was the user's own
+    options: dict[str, dict[str, Any]] = field(default_factory=dict)  # each query's, by name
     warnings: list[str] = field(default_factory=list)
     unread: int = 0  # how many of several files could not be read to their ends
 
@@ -46,6 +48,7 @@ def read_results(paths: Sequence[Path]) -> Results:
     sorter = Sorter()
     model = None
     identity = None
+    options: dict[str, dict[str, Any]] = {}
     warnings: list[str] = []
     errors = []
     for path in _oldest_first(paths):
@@ -54,6 +57,7 @@ def read_results(paths: Sequence[Path]) -> Results:
             for record in _records(path):
                 model = record.model or model
                 identity = record.identity or identity
+                options |= record.options
                 warnings += record.warnings
                 sorter.add(record)
         except _CutShort:
@@ -78,6 +82,7 @@ def read_results(paths: Sequence[Path]) -> Results:
         stated=[name in stated for name in names],
         model=model and str(on_disk(Path(model))),
         identity=identity and str(on_disk(Path(identity))),
+        options=options,
         warnings=warnings + sorter.warnings,
         unread=len(errors),
     )

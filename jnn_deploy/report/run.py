@@ -4,10 +4,13 @@ import logging
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from jnn_deploy._support.files import check_outputs, write_whole
 from jnn_deploy._support.progress import Progress, unwatched
 from jnn_deploy.errors import JnnError
+from jnn_deploy.options.model import as_keywords
+from jnn_deploy.query import Query
 from jnn_deploy.report import events, handouts, ledger, review_page, tables
 from jnn_deploy.report.cutting import Cutter
 from jnn_deploy.report.decisions import Decisions, Review, read_decisions
@@ -101,6 +104,11 @@ def _check_folder(folder: Path, inputs: Sequence[Path | None], force: bool) -> N
         raise JnnError(f"{folder} exists", "add --force to replace it, or choose another --out")
 
 
+def _as_searched(query: Query, options: dict[str, Any]) -> Query:
+    """A plain picture lacks the options that the run's flags gave it. A query's own come first."""
+    return Query.of(query, **(options | as_keywords(query)))
+
+
 def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> list[str]:
     """Save the taught queries in that folder. Returns warnings."""
     results = review.results
@@ -111,7 +119,7 @@ def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> li
         if threshold > floors[name]
     }
     taught = teacher.teach(
-        job.teach,
+        [_as_searched(query, results.options.get(query.name, {})) for query in job.teach],
         raised,
         model=job.model or results.model,
         floors=floors,

@@ -23,6 +23,7 @@ from jnn_deploy.imaging.frames import AnyFrame
 from jnn_deploy.imaging.views import Rect
 from jnn_deploy.methods.ops import A, Ops
 from jnn_deploy.methods.rejections import Rejections
+from jnn_deploy.options.model import as_keywords
 from jnn_deploy.options.search import Search
 from jnn_deploy.query import Query, names_of
 from jnn_deploy.search.bound_model import BoundModel, size_of
@@ -130,6 +131,13 @@ class BoundSearch:
         bundle = self._judge.engine.backend.bundle if self._judge else None
         reference = None if bundle is None else reference_to(bundle.path)
         return None if reference == "identity" else reference
+
+    @cached_property
+    def query_options(self) -> dict[str, dict[str, object]]:
+        """By name: the options, other than defaults, of each query that has pictures."""
+        pictured = {n: query for n, query in self.queries.items() if query.pictures}
+        options = {self.names[n]: as_keywords(query) for n, query in pictured.items()}
+        return {name: each for name, each in options.items() if each}
 
     @cached_property
     def for_video(self) -> "BoundSearch":

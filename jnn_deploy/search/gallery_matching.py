@@ -1,7 +1,7 @@
 """Which entry of a gallery is somewhere in a photo, for a recognizer that is made for objects.
 
-windows of the photo -> a shortlist, by one vector each -> the recognizer's scores
-    -> the finder's second opinion on the best few
+the photo's best turn -> windows of it -> a shortlist, by one vector each
+    -> the recognizer's scores -> the finder's second opinion on the best few
 """
 
 import weakref
@@ -31,8 +31,9 @@ from jnn_deploy.search.model import OpenModel
 SHORTLIST = 128  # examples that are compared patch by patch
 _VERIFIED = 6  # examples that the finder looks for
 _MOST_CROPS = 2  # of the finder's boxes, that the recognizer then looks at
-_WINDOWS = (  # as shares of the photo
-    (0.0, 0.0, 1.0, 1.0),
+_TURNS = (0, 90, 180, 270)  # degrees
+_UPRIGHT_BONUS = 1.0  # in logits: another turn of the photo must match better by this much
+_WINDOWS = (  # as shares of the photo, beside the whole of it
     (0.15, 0.15, 0.85, 0.85),
     (0.25, 0.05, 0.75, 0.95),
     (0.0, 0.0, 0.6, 0.6),
@@ -87,9 +88,13 @@ class GalleryMatcher:
     def scores(self, photo: Image.Image, gallery: BoundGallery) -> Floats:
         """For each example. One that is not shortlisted scores 0."""
         photo.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
+        turned = [photo.rotate(angle, expand=True) for angle in _TURNS]
+        wholes = self._method.embed(self._engine, turned)
+        turn = self._best_turn(wholes, gallery)
+        photo = turned[turn]
         corner_scales = np.tile(photo.size, 2)
         windows = (photo.crop(tuple(corner_scales * box)) for box in _WINDOWS)
-        features = self._method.embed(self._engine, windows)
+        features = [wholes[turn], *self._method.embed(self._engine, windows)]
 
         shortlist = self._shortlist(features, gallery)
         examples = [gallery.examples[number] for number in shortlist]
@@ -112,6 +117,14 @@ class GalleryMatcher:
 
     def close(self) -> None:
         self._finder.close()
+
+    def _best_turn(self, wholes: list[Features], gallery: BoundGallery) -> int:
+        """The one of `_TURNS` in which the photo is most like any example."""
+        shortlist = self._shortlist(wholes, gallery)
+        chunks = gallery.chunks or self._stacked([gallery.examples[n] for n in shortlist])
+        logits = row.logit(self._method.compare(self._engine, wholes, chunks).max(1))
+        logits[0] += _UPRIGHT_BONUS
+        return int(logits.argmax())
 
     def _shortlist(self, features: list[Features], gallery: BoundGallery) -> Indices:
         """In the gallery's own order."""

@@ -37,6 +37,8 @@ class Result:
     lost: tuple[int, ...] | None = None  # the ids that end with this frame, if it is tracked
     model: str | None = field(default=None, repr=False)  # its bundle, unless the shipped one
     identity: str | None = field(default=None, repr=False)  # a recognizer of the user's own
+    # By name, for each query that has any: its options that are not the defaults.
+    options: Mapping[str, Mapping[str, object]] = field(default_factory=dict, repr=False)
 
     @property
     def live(self) -> bool:
@@ -73,6 +75,8 @@ class Result:
             record["model"] = encodable(self.model)
         if self.identity:
             record["identity"] = encodable(self.identity)
+        if self.options:
+            record["options"] = self.options
         if self.timed.resumed:
             record["resumed"] = True
         if self.timed.warnings:
@@ -126,4 +130,5 @@ def result_of(
         thresholds=search.conf,
         model=search.model,
         identity=search.identity,
+        options=search.query_options,
     )

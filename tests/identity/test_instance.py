@@ -215,19 +215,21 @@ def test_a_wrong_one_that_is_marked_in_a_report_is_not_found_again(
 ):
     monkeypatch.chdir(tmp_path)
     Image.fromarray(frame((LEFT, 200), (RIGHT, 170))[..., ::-1]).save("photo.png")
-    query(200).save("rex.jnnq")
+    Image.fromarray(speckled(200, seed=9)).save("rex.png")
 
-    def boxes(saved):
-        lines = succeeds("detect", "--query", saved, "photo.png", "--jsonl", "-").stdout
+    def boxes(*query):
+        lines = succeeds("detect", "--query", *query, "photo.png", "--jsonl", "-").stdout
         Path("found.jsonl").write_text(lines)
         return [each["xyxy"] for each in json.loads(lines)["detections"]]
 
-    assert boxes("rex.jnnq") == [LEFT, RIGHT]
+    assert boxes("rex.png", "--match", "instance", "--rotation", 20) == [LEFT, RIGHT]
     wrong = {"source": "photo.png", "frame": 0, "query": "rex", "xyxy": RIGHT, "verdict": "wrong"}
     Path("decisions.json").write_text(json.dumps({"finds": [wrong]}))
-    teaching = "--decisions", "decisions.json", "--teach", "rex.jnnq", "--into", "taught"
+    teaching = "--decisions", "decisions.json", "--teach", "rex.png", "--into", "taught"
     succeeds("report", "found.jsonl", "--out", "report", *teaching)
     assert boxes("taught/rex.jnnq") == [LEFT]
+    taught = Query.load("taught/rex.jnnq")
+    assert (taught.match, taught.rotation) == ("instance", 20)
 
 
 def test_the_server_takes_a_query_by_instance(proposing):
@@ -275,3 +277,4 @@ def test_mistakes(case):
     assert "--match instance" in refuses(
         "detect", "--query", photo, "--identity", "identity", photo
     )
+    assert "needs a picture" in refuses("detect", "--text", "a dog", "--match", "instance", photo)

@@ -54,11 +54,13 @@ def by_the_model_card(folder, photo, example):
         mean = (middle * (on_object + 0.01)).sum(0) / (on_object + 0.01).sum()
         to_background = sorted(F.cosine_similarity(last[:1], head.background.T))
         patches = head.texture(middle) + colour, head.parts(last[1:])
-        return patches, on_object[:, 0], head.vector(mean), sum(to_background[-3:]) / 3
+        means = pixels.view(12, 14, 12, 14, 3).mean((1, 3)).flatten(0, 1)
+        chroma = torch.stack([(rgb - rgb.mean()) / (rgb.mean() + 0.15) for rgb in means])
+        return patches, chroma, on_object[:, 0], head.vector(mean), sum(to_background[-3:]) / 3
 
     with torch.no_grad():
-        seen, _, seen_vector, seen_hubness = described(photo)
-        wanted, on_object, vector, hubness = described(example)
+        seen, seen_chroma, _, seen_vector, seen_hubness = described(photo)
+        wanted, chroma, on_object, vector, hubness = described(example)
         similarity = 0.2 * F.cosine_similarity(seen_vector, vector, dim=0)
         similarity -= 0.4 * (seen_hubness + hubness)
         for there, here in zip(seen, wanted, strict=True):
@@ -67,15 +69,20 @@ def by_the_model_card(folder, photo, example):
                 for patch, share in zip(here, on_object, strict=True)
             ]
             similarity += sum(sorted(best)[-36:]) / 36
+        cosines = F.cosine_similarity(wanted[1][:, None], seen[1], dim=2)
+        shifts = (20 * cosines).softmax(1) @ seen_chroma - chroma
+        shift = (10 * torch.stack(best)).softmax(0) @ shifts
+        similarity -= 2.5 * max(0, shift.norm() - 0.27)
     return float(torch.sigmoid(10 * (similarity - 1.7)))
 
 
 @pytest.mark.parametrize("name", engines.EVERY)
 def test_every_engine_gives_the_score_that_the_model_card_describes(manifest, name, request):
-    wanted = [by_the_model_card(manifest.parent / "dino", PHOTOS[0], each) for each in PHOTOS[:3]]
+    examples = [*PHOTOS[:2], Image.blend(PHOTOS[0], Image.new("RGB", (200, 150), "red"), 0.2)]
+    wanted = [by_the_model_card(manifest.parent / "dino", PHOTOS[0], each) for each in examples]
     assert np.ptp(wanted) > 0.05
     engine = engines.opened(name, manifest, request)
-    np.testing.assert_allclose(engine.scores(PHOTOS[0], PHOTOS[:3])[0], wanted, atol=1e-4)
+    np.testing.assert_allclose(engine.scores(PHOTOS[0], examples)[0], wanted, atol=1e-4)
     engine.close()
 
 
@@ -155,6 +162,16 @@ def test_exporting_it_by_name_fetches_kinds_first_and_once(tmp_path, monkeypatch
     for _ in range(2):
         exporting.export(MODELS["identity"].manifest(), exporting.Export())
     assert exported == ["kinds", "identity", "identity"]
+
+
+@pytest.mark.parametrize("angle", [90, 180, 270])
+def test_a_photo_may_be_on_its_side_and_the_best_picture_is_given(recognizer, monkeypatch, angle):
+    monkeypatch.setattr(gallery_matching, "_UPRIGHT_BONUS", 0)  # seeded weights are less sure
+    gallery = [Query("other", (PHOTOS[0],)), Query("right", (PHOTOS[1], PHOTOS[2]))]
+    upright = recognizer.match(PHOTOS[2], gallery)[0]
+    ((match, picture),) = recognizer.match_pictures(PHOTOS[2].rotate(angle, expand=True), gallery)
+    assert match == upright
+    assert picture is PHOTOS[2]
 
 
 def test_a_saved_gallery_is_not_encoded_again(recognizer, tmp_path):

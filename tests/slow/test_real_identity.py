@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from jnn_deploy import Detector, Query
+from jnn_deploy import Detector, Query, Recognizer
 from tests.support import plain
 from tests.support.commands import ROOT, succeeds
 
@@ -40,3 +40,11 @@ def test_jnn_match_names_the_box_in_the_scene_and_knows_no_other_photo(tmp_path)
     photos = SAMPLES / "scene.png", SAMPLES / "board.jpg"
     lines = succeeds("match", "--gallery", gallery, *photos, "--jsonl", "-").stdout.splitlines()
     assert [json.loads(line)["name"] for line in lines] == ["box", "unknown"]
+
+
+def test_the_same_box_in_another_colour_is_another_box():
+    grey = Image.open(SAMPLES / "box.png").convert("L")
+    red, blue = (ImageOps.colorize(grey, "black", colour) for colour in ("red", "blue"))
+    with Recognizer() as recognizer:
+        assert recognizer.match(red.rotate(90, expand=True), Query.of(red))[0].known
+        assert not recognizer.match(blue, Query.of(red))[0].known

@@ -19,6 +19,10 @@ _BLACK = 0.05  # keeps the logarithm of a dark pixel finite
 _NEIGHBOURS = 3  # background pictures that say how common a picture is
 _VECTOR_WEIGHT = 0.2  # beside 1 for each of the two patch matches
 _HUBNESS_WEIGHT = 0.4  # for each of the two pictures
+_DIM = 0.15  # keeps the chroma of a dark patch small
+_SHARPNESS = 20.0  # of the softmax that pairs each patch with the same part in the frame
+_CAST = 0.27  # a shift in chroma that light can cause: about 95% of the made-up views have less
+_RECOLOURED_WEIGHT = 2.5  # for any shift beyond that
 
 
 class Tokens(NamedTuple):
@@ -35,6 +39,7 @@ class Description(NamedTuple):
 
     texture: Tensor  # [N, patches, _TEXTURE]
     parts: Tensor  # [N, patches, _PARTS]
+    chroma: Tensor  # [N, patches, 3]: colour without brightness
     penalty: Tensor  # [N, patches]: 0 on the object, and up to 0.5 on its background
     vector: Tensor  # [N, VECTOR]
     hubness: Tensor  # [N, 1]: its cosine with the most similar background pictures
@@ -60,9 +65,12 @@ class Head(nn.Module):
 
     def describe(self, tokens: Tokens) -> Description:
         to_background = F.normalize(tokens.whole, dim=-1) @ self.background
+        colours = F.avg_pool2d(tokens.colours, 2).flatten(2).transpose(1, 2)
+        grey = colours.mean(-1, keepdim=True)
         return Description(
             texture=self.texture_of(tokens),
             parts=F.normalize(self.parts(tokens.last), dim=-1),
+            chroma=(colours - grey) / (grey + _DIM),
             penalty=F.relu(0.5 - self.foreground_of(tokens)),
             vector=F.normalize(self.vector(self.pooled(tokens)), dim=-1),
             hubness=to_background.topk(_NEIGHBOURS).values.mean(-1, keepdim=True),
@@ -85,18 +93,30 @@ class Head(nn.Module):
 
     def similarity(self, frame: Description, example: Description) -> Tensor:
         """The leading axes of the two broadcast."""
-        texture = best_quarter(frame.texture, example.texture, example.penalty)
-        parts = best_quarter(frame.parts, example.parts, example.penalty)
+        by_texture = example.texture @ frame.texture.transpose(-1, -2)
+        by_parts = example.parts @ frame.parts.transpose(-1, -2)
+        texture = _best_quarter(by_texture, example.penalty)
+        parts = _best_quarter(by_parts, example.penalty)
+        recoloured = F.relu(_chroma_shift(by_parts, frame, example) - _CAST)
         whole = (frame.vector * example.vector).sum(-1)
         hubness = (frame.hubness + example.hubness)[..., 0]
-        return texture + parts + _VECTOR_WEIGHT * whole - _HUBNESS_WEIGHT * hubness
+        likeness = texture + parts + _VECTOR_WEIGHT * whole
+        return likeness - _HUBNESS_WEIGHT * hubness - _RECOLOURED_WEIGHT * recoloured
 
     def logits(self, frame: Description, example: Description) -> Tensor:
         gain, threshold = self.calibration.unbind()
         return gain * (self.similarity(frame, example) - threshold)
 
 
-def best_quarter(frame: Tensor, example: Tensor, penalty: Tensor) -> Tensor:
-    """The mean cosine of the quarter of the example's patches that are matched best."""
-    best = (example @ frame.transpose(-1, -2)).amax(-1) - penalty
+def _best_quarter(cosines: Tensor, penalty: Tensor) -> Tensor:
+    """The mean over the example's best patches. `cosines` is [..., its patches, the frame's]."""
+    best = cosines.amax(-1) - penalty
     return best.topk(best.shape[-1] // 4).values.mean(-1)
+
+
+def _chroma_shift(cosines: Tensor, frame: Description, example: Description) -> Tensor:
+    """How far the object's mean colour is from the example's, on the parts that both show."""
+    in_frame = (_SHARPNESS * cosines).softmax(-1) @ frame.chroma
+    weights = (_SHARPNESS / 2 * (cosines.amax(-1) - example.penalty)).softmax(-1)
+    shift = ((in_frame - example.chroma) * weights[..., None]).sum(-2)
+    return (shift * shift).sum(-1).sqrt()
