@@ -9,7 +9,8 @@ from typing import Any
 from jnn_deploy._support.files import check_outputs, write_whole
 from jnn_deploy._support.progress import Progress, unwatched
 from jnn_deploy.errors import JnnError
-from jnn_deploy.options.model import as_keywords
+from jnn_deploy.options.model import as_keywords, checked
+from jnn_deploy.options.query import QueryOptions
 from jnn_deploy.query import Query
 from jnn_deploy.report import events, handouts, ledger, review_page, tables
 from jnn_deploy.report.cutting import Cutter
@@ -106,7 +107,7 @@ def _check_folder(folder: Path, inputs: Sequence[Path | None], force: bool) -> N
 
 def _as_searched(query: Query, options: dict[str, Any]) -> Query:
     """A plain picture lacks the options that the run's flags gave it. A query's own come first."""
-    return Query.of(query, **(options | as_keywords(query)))
+    return Query.of(query, **(checked(QueryOptions, options) | as_keywords(query)))
 
 
 def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> list[str]:

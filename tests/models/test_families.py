@@ -127,7 +127,9 @@ def test_the_articles_other_networks(family, steps, tmp_path):
     torch.testing.assert_close(model(images[:1], [images[1:]])[0], wanted)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in ("finder", "kinds")])
+@pytest.mark.parametrize(
+    "family", [name for name in FAMILIES if name not in ("finder", "kinds", "identity")]
+)
 @torch.no_grad()
 def test_the_split_on_a_batch_gives_what_the_model_gives_pair_by_pair(family):
     model = seeded(family)

@@ -51,7 +51,7 @@ def test_the_papers_settings_are_the_defaults():
     assert [objective.rate(epoch / 160) for epoch in (59, 60, 89, 90)] == pytest.approx(
         [1, 0.1, 0.1, 0.01]
     )
-    assert OBJECTIVES.keys() == FAMILIES.keys() - {"kinds"}  # that one comes trained
+    assert OBJECTIVES.keys() == FAMILIES.keys() - {"kinds", "identity"}  # those come trained
 
 
 @pytest.mark.parametrize("framing", [Framing((96, 96)), Framing((128, 128), (48,))])
