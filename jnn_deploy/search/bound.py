@@ -150,7 +150,7 @@ class BoundSearch:
         """The class ids of which no two may have a box on one object."""
         models = [model for model in self._models if model.options.exclusive]
         class_ids = [class_id for model in models for class_id in model.class_ids.tolist()]
-        if self.options.exclusive is None:
+        if self._chain.context.instances_compete:
             class_ids += self._chain.context.instances
         return class_ids
 

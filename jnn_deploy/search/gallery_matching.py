@@ -96,9 +96,8 @@ class GalleryMatcher:
         windows = (photo.crop(tuple(corner_scales * box)) for box in _WINDOWS)
         features = [wholes[turn], *self._method.embed(self._engine, windows)]
 
-        shortlist = self._shortlist(features, gallery)
+        shortlist, chunks = self._shortlist(features, gallery)
         examples = [gallery.examples[number] for number in shortlist]
-        chunks = gallery.chunks or self._stacked(examples)
         logits = self._logits(features, chunks)
 
         found = self._find(photo, {int(n): examples[n] for n in _best(logits, _VERIFIED)})
@@ -120,16 +119,18 @@ class GalleryMatcher:
 
     def _best_turn(self, wholes: list[Features], gallery: BoundGallery) -> int:
         """The one of `_TURNS` in which the photo is most like any example."""
-        shortlist = self._shortlist(wholes, gallery)
-        chunks = gallery.chunks or self._stacked([gallery.examples[n] for n in shortlist])
+        _, chunks = self._shortlist(wholes, gallery)
         logits = row.logit(self._method.compare(self._engine, wholes, chunks).max(1))
         logits[0] += _UPRIGHT_BONUS
         return int(logits.argmax())
 
-    def _shortlist(self, features: list[Features], gallery: BoundGallery) -> Indices:
-        """In the gallery's own order."""
+    def _shortlist(self, features: list[Features], gallery: BoundGallery) -> tuple[Indices, Chunks]:
+        """The examples that are worth comparing, in the gallery's order, and their caches."""
+        if gallery.chunks:
+            return np.arange(len(gallery.examples)), gallery.chunks
         vectors = np.array([self._method.vector(each) for each in features])
-        return np.sort(_best((vectors @ gallery.vectors.T).max(0), SHORTLIST))
+        numbers = np.sort(_best((vectors @ gallery.vectors.T).max(0), SHORTLIST))
+        return numbers, self._stacked([gallery.examples[number] for number in numbers])
 
     def _stacked(self, examples: Sequence[Example]) -> Chunks:
         caches = [{name: x.astype(np.float32) for name, x in e.cache.items()} for e in examples]

@@ -48,7 +48,7 @@ class Identification(Stage):
         judged = self._judged(frame, proposals)
         wholes = _suppress_parts(judged, self._objectness(proposals))
         found = above(judged[wholes], self.context.conf)
-        if self.context.options.exclusive is not False:
+        if self.context.instances_compete:
             found = found[nms(found[:, row.BOX], found[:, row.LOGIT], _SAME_OBJECT)]
         return row.best_first(np.concatenate([rows[~is_proposal], found]))
 

@@ -41,8 +41,8 @@ def floors(conf: Mapping[int, float], exclusive: bool) -> dict[int, float]:
 def lowered(context: StageContext) -> StageContext:
     """For stages that pass candidates on as if they were detections."""
     options = context.options
-    among_instances = bool(context.instances) and options.exclusive is None
-    exclusive = among_instances or any(model.options.exclusive for model in context.models)
+    within_a_model = any(model.options.exclusive for model in context.models)
+    exclusive = within_a_model or context.instances_compete
     conf = floors(context.conf, exclusive)
     return replace(context, conf=conf, options=replace(options, max_det=None))
 

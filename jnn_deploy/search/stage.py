@@ -34,6 +34,11 @@ class StageContext:
     instances: Mapping[int, Query] = field(default_factory=dict)  # its queries, by class id
 
     @property
+    def instances_compete(self) -> bool:
+        """Each object goes to one query by instance, unless the user has said otherwise."""
+        return bool(self.instances) and self.options.exclusive is not False
+
+    @property
     def model_conf(self) -> dict[int, float]:
         """The thresholds on the models' own scores, which only propose for an instance."""
         return {**self.conf, **dict.fromkeys(self.instances, _PROPOSAL_CONF)}
