@@ -31,7 +31,7 @@ def fold_layers(model: ir.Model) -> None:
     ]
     pattern.RewriteRuleSet(rules).apply_to_model(model)
     RemoveUnusedNodesPass()(model)
-    apply_rules(model, _padding_into_convolution, _linear_without_flattening)
+    apply_rules(model, _padding_into_convolution, _linear_without_flattening, _idle_nan_guard)
 
 
 class _FoldIntoLayer(pattern.RewriteRuleClassBase):
@@ -110,3 +110,25 @@ def _linear_without_flattening(op: Tape, node: ir.Node) -> ir.Value | None:
     weights, *bias = operands(node)[1:]
     product = op.MatMul(tokens, op.constant(array(weights).T))
     return op.reshape(op.total([product, *bias]), shape(node.outputs[0]))
+
+
+def _idle_nan_guard(op: Tape, node: ir.Node) -> ir.Value | None:
+    """PyTorch's masked attention zeroes a row in which all is masked, which would be NaN.
+
+    TensorRT fails to build that in FP16, so it goes where a constant mask has no such row.
+    """
+    if node.op_type != "Where":
+        return None
+    condition, _, weights = operands(node)
+    check = made_by(condition, "IsNaN")
+    softmax = made_by(weights, "Softmax")
+    if check is None or softmax is None or operands(check)[0] is not weights:
+        return None
+    masking = made_by(operands(softmax)[0], "Add")
+    if masking is None:
+        return None
+    scores, mask = operands(masking)
+    if not (made_by(scores, "MatMul") and is_constant(mask)):
+        return None
+    is_open = np.broadcast_to(np.isfinite(array(mask)), shape(weights))
+    return weights if is_open.any(softmax.attributes.get_int("axis", -1)).all() else None

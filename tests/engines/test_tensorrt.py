@@ -31,6 +31,7 @@ from tests.support.marks import Scene, iou, mark
         *((family, "fp16") for family in cases.NARROW),
         ("darknet", "int8"),
         ("shipped", "fp16"),
+        ("identity", "fp16"),
         *(pytest.param("kinds", each, marks=pytest.mark.slow) for each in ("fp16", "int8")),
         pytest.param("shipped", "int8", marks=pytest.mark.slow),
     ],

@@ -272,6 +272,31 @@ def test_a_stacked_batch_is_taken_apart_through_attention(tmp_path, request):
     assert (engine.manifest.graphs["match"].gflop, engine.manifest.cache_bytes) == (0, 4 * 16)
 
 
+class MaskedAttention(torch.nn.Module):
+    def __init__(self, masks_a_whole_row):
+        super().__init__()
+        self.patches = torch.nn.Conv2d(3, 16, 16, 16)
+        count = SIZE[0] * SIZE[1] // 16**2
+        self.mask = torch.full((count, count), -torch.inf).triu(0 if masks_a_whole_row else 1)
+
+    def embed(self, picture):
+        tokens = self.patches(picture).flatten(2).transpose(1, 2)[:, None]
+        weights = (tokens @ tokens.mT + self.mask).softmax(-1)
+        return (torch.where(weights.isnan(), 0.0, weights) @ tokens).mean((1, 2))
+
+    def forward(self, frame, query):
+        return (self.embed(frame) - self.embed(query)).abs().mean(1).tanh()
+
+
+@pytest.mark.parametrize("masks_a_whole_row", [False, True])
+def test_attention_keeps_its_nan_guard_only_if_it_needs_it(masks_a_whole_row, tmp_path, request):
+    model = seeded(lambda: MaskedAttention(masks_a_whole_row))
+    path = export_model(model, SIZE, SIZE, tmp_path, trt=False)
+    assert_as_its_forward(engines.opened("onnxruntime", path, request), model, SIZE, SIZE)
+    operators = {node.op_type for node in onnx.load(path.with_suffix(".onnx")).graph.node}
+    assert ("IsNaN" in operators) == masks_a_whole_row
+
+
 @pytest.mark.parametrize("level", [1e-7, 0.5, 1.0])
 def test_parity_compares_ranked_boxes_however_alike_their_scores(level):
     boxes = np.random.default_rng(0).uniform(0, 50, (2, 3, 5, 4))
