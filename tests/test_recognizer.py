@@ -65,6 +65,14 @@ def test_saved_vectors_serve_their_own_model_only(case, folder, tmp_path):
         assert calls.count("query") == encodings
 
 
+def test_pictures_in_a_sub_folder_of_a_class_are_not_left_out_quietly(folder, caplog):
+    deeper = folder / "class0" / "from behind"
+    deeper.mkdir()
+    (folder / "class0" / "0.png").rename(deeper / "0.png")
+    assert len(Gallery.open(folder)["class0"].pictures) == 2
+    assert f"Skipped, being a sub-folder of a sub-folder: {deeper}." in caplog.text
+
+
 def test_mistakes(case, folder):
     with (
         Recognizer(case("koch") / "rec.json") as recognizer,

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from jnn_deploy._support.files import PathLike
+from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import is_image, list_images
 from jnn_deploy.sources.addresses import source_name
@@ -38,11 +39,30 @@ def query_paths(folder: Path) -> list[Path]:
     paths = [path for path in sorted(folder.iterdir()) if _holds_a_query(path)]
     if not paths:
         raise _no_pictures(folder)
+    _warn_of_deeper_folders(folder)
     return paths
 
 
+def _warn_of_deeper_folders(folder: Path) -> None:
+    deeper = [
+        path
+        for path in sorted(folder.glob("*/*"))
+        if not _is_hidden(path.parent) and path.is_dir() and _holds_a_query(path)
+    ]
+    if deeper:
+        others = f" and {len(deeper) - 1} more like it" if len(deeper) > 1 else ""
+        log_warning(
+            f"Skipped, being a sub-folder of a sub-folder: {deeper[0]}{others}. "
+            "Move the pictures up into the folder that has their name."
+        )
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "__MACOSX"))
+
+
 def _holds_a_query(path: Path) -> bool:
-    if path.name.startswith((".", "__MACOSX")):
+    if _is_hidden(path):
         return False
     if path.is_dir():
         return bool(list_images(path))
