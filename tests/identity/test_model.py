@@ -61,7 +61,7 @@ def by_the_model_card(folder, photo, example):
     with torch.no_grad():
         seen, seen_chroma, _, seen_vector, seen_hubness = described(photo)
         wanted, chroma, on_object, vector, hubness = described(example)
-        similarity = 0.2 * F.cosine_similarity(seen_vector, vector, dim=0)
+        similarity = 0.05 * F.cosine_similarity(seen_vector, vector, dim=0)
         similarity -= 0.4 * (seen_hubness + hubness)
         for there, here in zip(seen, wanted, strict=True):
             best = [
