@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jnn_deploy.export.own.api import export_model
     from jnn_deploy.gallery import Gallery
     from jnn_deploy.imaging.frames import NV12
+    from jnn_deploy.index.archive import Index
     from jnn_deploy.query import Query
     from jnn_deploy.recognizer import Recognizer
 
@@ -19,6 +20,7 @@ __all__ = [
     "Detections",
     "Detector",
     "Gallery",
+    "Index",
     "JnnError",
     "Query",
     "Recognizer",
@@ -29,6 +31,7 @@ _MODULES = {
     "Detections": "detections",
     "Detector": "detector",
     "Gallery": "gallery",
+    "Index": "index.archive",
     "JnnError": "errors",
     "Query": "query",
     "Recognizer": "recognizer",

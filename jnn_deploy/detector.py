@@ -281,9 +281,10 @@ class Detector(OpenModel):
         if query.match == "appearance":
             return [self]
         matches = ["instance", "kind", "appearance"] if query.match == "instance" else [query.match]
-        return [self._model(match) for match in matches]
+        return [self.model_for(match) for match in matches]
 
-    def _model(self, match: str) -> OpenModel:
+    def model_for(self, match: str) -> OpenModel:
+        """The model that matches by "appearance", "kind" or "instance". It is opened if need be."""
         if self.method.match == match:
             return self
         with self._lock:

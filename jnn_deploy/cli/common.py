@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -88,8 +88,7 @@ class Command(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            say(f"Error: {error.format_message()} See {ctx.info_name} --help.")
-            ctx.exit(_USAGE_ERROR)
+            _exit_for_usage(ctx, error)
 
     def invoke(self, ctx: click.Context) -> object:
         if hasattr(sys.stdout, "reconfigure"):
@@ -100,6 +99,8 @@ class Command(click.Command):
         except BrokenPipeError:  # the reader has what it wanted
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(_BROKEN_PIPE)
+        except click.UsageError as error:
+            _exit_for_usage(ctx, error)
         except JnnError as error:
             say(f"Error: {error}")
         except OSError as error:
@@ -108,6 +109,11 @@ class Command(click.Command):
         except MemoryError:
             say("Error: out of memory: use fewer queries, or smaller pictures or batches")
         return ctx.exit(1)
+
+
+def _exit_for_usage(ctx: click.Context, error: click.UsageError) -> NoReturn:
+    say(f"Error: {error.format_message()} See {ctx.info_name} --help.")
+    ctx.exit(_USAGE_ERROR)
 
 
 def _open_closed_streams() -> None:

@@ -17,7 +17,7 @@ from jnn_deploy.cli.option_flags import QueryFlags, SearchFlags
 from jnn_deploy.cli.values import PATH
 from jnn_deploy.errors import DeviceError, JnnError
 from jnn_deploy.options.engine import EngineChoice
-from jnn_deploy.options.model import as_keywords
+from jnn_deploy.options.model import as_keywords, offered
 from jnn_deploy.options.stream import StreamOptions
 
 if TYPE_CHECKING:
@@ -31,7 +31,14 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
 
 
 @click.command("jnn-detect", cls=common.Command)
-@click.argument("sources", nargs=-1, required=True, metavar="[NAME=]SOURCE...")
+@click.argument("sources", nargs=-1, metavar="[NAME=]SOURCE...")
+@click.option("--index", type=PATH, help="Search what jnn-index has stored, in place of sources.")
+@click.option(
+    "--top",
+    type=common.POSITIVE,
+    metavar="N",
+    help="With --index: the N best matches, whatever their score unless --conf is given too.",
+)
 @common.model_option
 @common.identity_option
 @option_flags.query_option
@@ -52,6 +59,8 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
 @click.option("--force", is_flag=True, help="Replace existing outputs.")
 def main(
     sources: tuple[str, ...],
+    index: Path | None,
+    top: int | None,
     model: Path | None,
     identity: Path | None,
     query_arguments: tuple[str, ...],
@@ -80,6 +89,7 @@ def main(
     from jnn_deploy.detector import Detector
     from jnn_deploy.sources.readers import Source, open_sources
 
+    _check_sources(sources, index, top, ray, stream_options)
     outputs = Outputs(
         save=save,
         jsonl=jsonl,
@@ -104,7 +114,7 @@ def main(
         raise JnnError("--identity is for queries by instance", "add --match instance")
 
     if ray:
-        from jnn_deploy.cluster import sweep
+        from jnn_deploy.cluster.sweep import sweep
 
         if require:
             raise JnnError("--require does not go with --ray", "look at the result files instead")
@@ -126,15 +136,51 @@ def main(
         return
 
     identity_files = model_files(identity) if identity else []
-    outputs.check(readers, [*query_files, *unlike_files, *identity_files], model)
+    inputs = [*query_files, *unlike_files, *identity_files]
+    if index:
+        outputs.check_for_index()
+    else:
+        outputs.check(readers, inputs, model)
     with Detector(model, identity=identity, **engine._asdict()) as detector:
-        stream = detector.stream(
-            readers, queries, **as_keywords(search.options), **as_keywords(stream_options)
-        )
-        found_any = _run(stream, outputs)
+        if index:
+            from jnn_deploy.cli.index_search import search_index
+
+            found_any = search_index(index, detector, queries, search, top, outputs, inputs)
+        else:
+            stream = detector.stream(
+                readers, queries, **as_keywords(search.options), **as_keywords(stream_options)
+            )
+            found_any = _run(stream, outputs)
     left_out.raise_if_any()
     if require and not found_any:
         sys.exit(NOTHING_FOUND)
+
+
+def _check_sources(
+    sources: Sequence[str],
+    index: Path | None,
+    top: int | None,
+    ray: str | None,
+    stream_options: StreamOptions,
+) -> None:
+    if index is None:
+        if not sources:
+            raise click.UsageError("Missing argument '[NAME=]SOURCE...'.")
+        if top:
+            raise JnnError("--top is for an index", "give --index, or use --max-det")
+        return
+    if sources:
+        raise JnnError(
+            f"--index searches all that the index holds, and {sources[0]} is given too",
+            "add that with jnn-index, or leave --index out",
+        )
+    # --dpi stays, since it is also for an example that is cut from a PDF.
+    given = [name for name in as_keywords(stream_options) if name != "dpi"]
+    flags = [option_flags.flag_for(name, offered(StreamOptions)[name]) for name in given]
+    if ray:
+        flags.append("--ray")
+    if flags:
+        raise JnnError(f"{flags[0]} does not go with --index", "leave it out")
 
 
 def _run(stream: Stream, outputs: Outputs) -> bool:

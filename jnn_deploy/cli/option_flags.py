@@ -20,8 +20,12 @@ def flags_of(model: type) -> list[Decorator]:
     return [_flag(name, option) for name, option in offered(model).items()]
 
 
+def flag_for(name: str, option: Option) -> str:
+    return option.flag or "--" + name.replace("_", "-")
+
+
 def _flag(name: str, option: Option) -> Decorator:
-    flag = option.flag or "--" + name.replace("_", "-")
+    flag = flag_for(name, option)
     if isinstance(option.values, Switch) and option.default is None:  # the model chooses
         return click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=option.help)
     if isinstance(option.values, Switch):

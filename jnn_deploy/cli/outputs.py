@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from jnn_deploy._support.files import check_folder, check_outputs
+from jnn_deploy._support.files import check_folder, check_outputs, write_whole
 from jnn_deploy.bundle import model_files
 from jnn_deploy.cli.events import Delivery
 from jnn_deploy.cli.values import STDOUT
@@ -136,6 +136,22 @@ class Outputs:
             sinks.append(Printed(as_json=True))
         return sinks
 
+    def check_for_index(self) -> None:
+        """As far as can be known before the matches are."""
+        if self.summary or self.show or self.makes_events:
+            raise JnnError(
+                "--index gives matches, and no video to show, time or watch",
+                "use --save, or --jsonl and then jnn-report",
+            )
+        if self.save:
+            self._save_template([], "jpg")
+        check_outputs([self._one_jsonl_file], [], self.force)
+
+    def write_no_results(self) -> None:
+        """So that an earlier file is not taken for this run's."""
+        if self._one_jsonl_file:
+            write_whole(PathTemplate(self._one_jsonl_file).path(""), b"")
+
     def for_cluster(self) -> Path:
         """Where a sweep writes its results."""
         path = self._jsonl_file
@@ -150,6 +166,10 @@ class Outputs:
     @property
     def _jsonl_file(self) -> Path | None:
         return None if self.jsonl == STDOUT else self.jsonl
+
+    @property
+    def _one_jsonl_file(self) -> Path | None:
+        return None if "{source}" in str(self.jsonl) else self._jsonl_file
 
     def _check_events(self, readers: Sequence[Reader]) -> None:
         if all(reader.still for reader in readers):

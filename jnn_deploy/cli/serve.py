@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     "Default: one for this port, in the user's state folder.",
 )
 @click.option("--no-store", is_flag=True, help="Keep nothing over a restart.")
+@click.option("--index", "index_folder", type=PATH, help="An index to search, from jnn-index.")
 @click.option("--source", "sources", multiple=True, metavar="NAME=URL", help="A camera to watch.")
 @events.regions_group
 @events.delivery_group
@@ -52,6 +53,7 @@ def main(
     query_flags: QueryFlags,
     folder: Path | None,
     no_store: bool,
+    index_folder: Path | None,
     sources: tuple[str, ...],
     regions: Regions,
     delivery: events.Delivery,
@@ -67,6 +69,7 @@ def main(
         require(module, "serve", "jnn-serve")
     from jnn_deploy.cli.queries import read_queries, read_settings
     from jnn_deploy.detector import Detector
+    from jnn_deploy.index.archive import Index
     from jnn_deploy.serve.cameras import Cameras
     from jnn_deploy.serve.folder import claimed
     from jnn_deploy.serve.guard import Limits
@@ -88,6 +91,10 @@ def main(
         nullcontext() if no_store else claimed(folder, host, port) as store_folder,
         Detector(model, identity=identity, **engine._asdict()) as detector,
     ):
+        index = None
+        if index_folder:
+            index = Index(index_folder)
+            index.check(detector)
         store = Store(store_folder, queries, given_may_change=folder is None)
         if store_folder and not folder:
             common.say(f"The store is {store_folder}")
@@ -95,7 +102,7 @@ def main(
         if addresses:
             sink_for = partial(delivery.sink, regions, append=True)
             cameras = Cameras(detector, addresses, store, as_keywords(search.options), sink_for)
-        service = Service(detector, store, search.options, Limits(queue=queue), cameras)
+        service = Service(detector, store, search.options, Limits(queue=queue), cameras, index)
         with closing(service):
             serve(service, host, port, token, common.say)
 

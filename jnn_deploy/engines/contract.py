@@ -30,7 +30,7 @@ from jnn_deploy.imaging.frames import (
 )
 from jnn_deploy.imaging.images import Color, Pixels
 from jnn_deploy.imaging.preprocess import prepare
-from jnn_deploy.imaging.views import Rect
+from jnn_deploy.imaging.views import Rect, View
 from jnn_deploy.methods.base import Bound, Cache, Job
 from jnn_deploy.methods.ops import Array
 
@@ -126,6 +126,14 @@ class Engine(ABC):
         """A frame that has been submitted, with its pixels in host memory."""
         assert not isinstance(frame, GpuFrame)
         return frame
+
+    def resized(self, frame: HostFrame, view: View, color: Color) -> Pixels:
+        """The frame graph's input for one view, on the host."""
+        if isinstance(frame, Frame):
+            frame = frame.bgr
+            color = "bgr"
+        left, top, right, bottom = view.crop
+        return prepare(frame[top:bottom, left:right], self.manifest.frame_input, color)[None]
 
     def get_ready(self, frame: Frame, roi: Rect | None) -> None:
         """Do a video frame's share of the work now, on a reader's thread."""

@@ -48,6 +48,10 @@ class QueryLike(Protocol):
         """Negative examples."""
 
     @property
+    def unlike_embeddings(self) -> Sequence[Embeddings]:
+        """Of each negative example in its photo, where a model has seen that."""
+
+    @property
     def words(self) -> Sequence[str]: ...
 
     @property

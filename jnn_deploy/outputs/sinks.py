@@ -20,7 +20,7 @@ from jnn_deploy.imaging.images import to_picture, to_pixels
 from jnn_deploy.outputs.overlay import draw_detections
 from jnn_deploy.outputs.paths import Destination, PathTemplate, unused
 from jnn_deploy.search.result import Result, StreamItem
-from jnn_deploy.sources.timed import Ended, Skipped, TimedFrame
+from jnn_deploy.sources.timed import Ended, Skipped, TimedFrame, spans_in_words
 
 SinkType = TypeVar("SinkType", bound="Sink")
 _OUR_LINE_STARTS = (b'{"source": ', b'{"id": ')  # of a result, and of an event
@@ -185,6 +185,8 @@ class Printed(Sink):
 
 def where_found(result: Result) -> str:
     """Its source, and the time or the page."""
+    if result.times:
+        return f"{result.source} {spans_in_words(result.times)}"
     if not is_still(result):
         return f"{result.source} {result.time:.2f}s"
     if result.index > 0:
@@ -197,7 +199,8 @@ def _readable_lines(result: Result) -> list[str]:
     where = where_found(result)
     if is_still(result) and len(found) == 0:
         return [f"{where}: nothing found"]
-    return [f"{where}: {_described(found, n)}" for n in range(len(found))]
+    mark = " (under the threshold)" if result.below_threshold else ""
+    return [f"{where}: {_described(found, n)}{mark}" for n in range(len(found))]
 
 
 def _described(found: Detections, n: int) -> str:
@@ -211,7 +214,7 @@ def _described(found: Detections, n: int) -> str:
 
 
 class Pictures(Sink):
-    """Each still picture with its boxes."""
+    """Each still picture, and each match in an indexed clip, with its boxes."""
 
     by_source = True
 
@@ -227,10 +230,12 @@ class Pictures(Sink):
         self._draw = draw
 
     def write(self, result: Result) -> None:
-        if not is_still(result) or result.source in self._left_out:
+        if not (is_still(result) or result.times) or result.source in self._left_out:
             return
         path = self._pattern.path(result.source)
-        if result.index > 0:
+        if result.times:
+            path = unused(path.with_stem(f"{path.stem}-{result.time:.2f}s"))
+        elif result.index > 0:
             path = unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
         drawing.save_picture(self._draw(result), path)
 

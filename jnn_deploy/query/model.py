@@ -57,6 +57,7 @@ class Query(QueryOptions):
     surroundings: tuple[Surroundings | None, ...] = field(default=(), repr=False)  # of each picture
     reading_warnings: tuple[str, ...] = field(default=(), repr=False)  # about its files
     embeddings: tuple[Embeddings, ...] = field(default=(), repr=False)  # of each in its photo
+    unlike_embeddings: tuple[Embeddings, ...] = field(default=(), repr=False)  # not saved
     _model_warnings: list[str] = field(default_factory=list, init=False, repr=False)
     calibrated: ClassVar[bool] = True  # its scores are lowered if it matches the background set
 
@@ -73,8 +74,9 @@ class Query(QueryOptions):
         padding = (None,) * count
         object.__setattr__(self, "masks", (*self.masks, *padding)[:count])
         object.__setattr__(self, "surroundings", (*self.surroundings, *padding)[:count])
-        unknown: list[Embeddings] = [{} for _ in self.pictures]
-        object.__setattr__(self, "embeddings", (*self.embeddings, *unknown)[:count])
+        object.__setattr__(self, "embeddings", _padded(self.embeddings, count))
+        unlike_embeddings = _padded(self.unlike_embeddings, len(self.unlike))
+        object.__setattr__(self, "unlike_embeddings", unlike_embeddings)
         for picture, mask in zip(self.pictures, self.masks, strict=True):
             if mask and mask.size != picture.size:
                 raise JnnError(f"a mask of {mask.size} does not fit its picture of {picture.size}")
@@ -268,6 +270,7 @@ class Query(QueryOptions):
             surroundings=self.surroundings + other.surroundings,
             embeddings=self.embeddings + other.embeddings,
             unlike=self.unlike + other.unlike,
+            unlike_embeddings=self.unlike_embeddings + other.unlike_embeddings,
             reading_warnings=self.reading_warnings + other.reading_warnings,
             **options,
         )
@@ -316,6 +319,10 @@ class Query(QueryOptions):
             embeddings=saved.embeddings,
             **as_keywords(saved.options),
         )
+
+
+def _padded(embeddings: tuple[Embeddings, ...], count: int) -> tuple[Embeddings, ...]:
+    return tuple(embeddings[n] if n < len(embeddings) else {} for n in range(count))
 
 
 class Piece(Query):

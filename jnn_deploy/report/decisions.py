@@ -149,8 +149,8 @@ def _thresholds(
     flagged = [name for name in conf if name is not None]
     check_query_names([*saved, *flagged], results.names)
     thresholds = []
-    for name, floor in zip(results.names, results.floors, strict=True):
-        choices = (conf.get(name), conf.get(None), saved.get(name), floor)
+    for name, of_the_run in zip(results.names, results.thresholds, strict=True):
+        choices = (conf.get(name), conf.get(None), saved.get(name), of_the_run)
         thresholds.append(next(choice for choice in choices if choice is not None))
     return thresholds
 

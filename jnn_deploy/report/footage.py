@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jnn_deploy.geometry import poses
 from jnn_deploy.sources.pdf import is_pdf
+from jnn_deploy.sources.timed import spans_in_words
 
 Indices = NDArray[np.intp]
 NO_TRACK = -1
@@ -72,11 +73,14 @@ class Footage:
     boxes: Boxes
     turned: NDArray[np.float64]  # [n, 9]: a box's index and its corners, for those with an angle
     clock: FrameDetails | None = field(default=None, repr=False)
+    times: tuple[tuple[float, float], ...] = ()  # of a match in an indexed clip, which is a still
 
     @property
     def label(self) -> str:
-        """Its name in tables. Each page of a PDF is a footage of its own."""
-        if self.still and is_pdf(self.source):
+        """Its name in tables. Each page of a PDF, and each match in an index, is a footage."""
+        if self.times:
+            return f"{self.source}, {spans_in_words(self.times)}"
+        if self.still and (is_pdf(self.source) or self.index[0] > 0):
             return f"{self.source}, page {self.index[0] + 1}"
         return self.source
 

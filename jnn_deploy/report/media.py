@@ -2,12 +2,10 @@
 
 import base64
 import io
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -15,16 +13,12 @@ from PIL import Image
 from jnn_deploy._support.names import on_disk
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.poses import Poses
-from jnn_deploy.imaging.frames import Frame
 from jnn_deploy.imaging.images import flatten, read_pages, to_picture
 from jnn_deploy.imaging.octaves import Octaves
-from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.report.footage import Footage
 from jnn_deploy.sources import pdf
 from jnn_deploy.sources.folders import VIDEO_SUFFIXES
-from jnn_deploy.sources.timed import TimedFrame
 
-_WORTH_A_SEEK = 20.0  # seconds: a frame that is nearer is reached by decoding
 _TIME_ROUNDING = 1e-4  # seconds by which a frame may come before its time in the results
 _LARGEST_CROP = 512  # px
 RowPictures = Iterator[tuple[int, Image.Image]]  # rows of a footage, each with its picture
@@ -74,7 +68,7 @@ def pictures(footage: Footage, path: Path, rows: Iterable[int]) -> RowPictures:
     wanted = sorted(set(rows))
     if not wanted:
         return
-    if not footage.still:
+    if not footage.still or footage.times:
         read = _video_frames
     elif pdf.is_pdf(path):
         read = _pdf_pages
@@ -116,17 +110,8 @@ def _picture_pages(footage: Footage, path: Path, rows: list[int]) -> RowPictures
 
 
 def _video_frames(footage: Footage, path: Path, rows: list[int]) -> RowPictures:
-    from jnn_deploy.sources.decoding import read_file
+    from jnn_deploy.sources.decoding import frames_at  # it loads FFmpeg
 
-    frames: Iterator[TimedFrame] = iter(())
-    position = -math.inf  # the time of the last frame that was read
-    for row in rows:
-        time = float(footage.start[row]) - _TIME_ROUNDING
-        if time - position > _WORTH_A_SEEK:
-            items = read_file(path, str(path), StreamOptions(start=max(0.0, time)))
-            frames = (item for item in items if isinstance(item, TimedFrame))
-        frame = next((frame for frame in frames if frame.time >= time), None)
-        if frame is None:
-            raise JnnError(f"{path} ends before {time:.1f} s")
-        position = frame.time
-        yield row, to_picture(cast(Frame, frame.image).bgr)
+    times = footage.start[rows] - _TIME_ROUNDING
+    for row, frame in zip(rows, frames_at(path, times.tolist()), strict=True):
+        yield row, to_picture(frame.bgr)

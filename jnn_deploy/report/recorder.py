@@ -78,7 +78,8 @@ class Recorder:
         resumed = resumed_flag > 0
         live = len(self._utc) == self._count
         segment = np.cumsum(resumed | _follows_gap(index, start, live), dtype=np.int64)
-        still = self._is_still(duration)
+        times = self.last.times if self.last else ()
+        still = bool(times) or self._is_still(duration)
         if still:
             end = start.copy()
         else:
@@ -104,6 +105,7 @@ class Recorder:
                 lost=self._lost,
                 tells_lost=np.array(self._tells_lost, bool),
             ),
+            times=times,
         )
 
     def _note_queries(self, thresholds: Thresholds) -> None:

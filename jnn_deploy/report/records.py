@@ -44,6 +44,10 @@ class FrameRecord(msgspec.Struct, gc=False):
     identity: str | None = None
     options: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # by query
     warnings: tuple[str, ...] = ()  # about how the source was read
+    # These three are of a match in an index.
+    rank: int | None = None
+    below_threshold: bool = False
+    times: tuple[tuple[Seconds, Seconds], ...] = ()
 
     def __post_init__(self) -> None:
         if self.queries:

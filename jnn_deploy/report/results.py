@@ -30,8 +30,9 @@ _DECODER = msgspec.json.Decoder(FrameRecord)
 class Results:
     names: list[str]  # of the queries
     footage: list[Footage]
-    floors: list[float]  # for each query, the threshold that the run used
-    stated: list[bool]  # if not, that floor is a guess: the query's lowest score, rounded down
+    thresholds: list[float]  # for each query, the one that the run used
+    stated: list[bool]  # if not, that is a guess: the query's lowest score, rounded down
+    floors: list[float]  # the same, but lower if --top gave matches under the threshold
     model: str | None = None  # the bundle that made them, if it was not the shipped one
     identity: str | None = None  # the recognizer that judged them, if it was the user's own
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # each query's, by name
@@ -50,6 +51,7 @@ def read_results(paths: Sequence[Path]) -> Results:
     identity = None
     options: dict[str, dict[str, Any]] = {}
     warnings: list[str] = []
+    has_weak_matches = False
     errors = []
     for path in _oldest_first(paths):
         sorter.begin_file()
@@ -59,6 +61,7 @@ def read_results(paths: Sequence[Path]) -> Results:
                 identity = record.identity or identity
                 options |= record.options
                 warnings += record.warnings
+                has_weak_matches |= record.below_threshold
                 sorter.add(record)
         except _CutShort:
             warnings.append(f"The last line of {path} is cut short, and was left out")
@@ -74,12 +77,14 @@ def read_results(paths: Sequence[Path]) -> Results:
     footage = [recorder.footage() for recorder in sorter.recorders]
     _refuse_repeats(footage, names)
     stated = _stated_thresholds(sorter.recorders)
-    guessed = _lowest_scores(footage, len(names))
+    lowest = _lowest_scores(footage, len(names))
+    thresholds = [stated.get(name, guess) for name, guess in zip(names, lowest, strict=True)]
     return Results(
         names=names,
         footage=footage,
-        floors=[stated.get(name, guess) for name, guess in zip(names, guessed, strict=True)],
+        thresholds=thresholds,
         stated=[name in stated for name in names],
+        floors=list(map(min, thresholds, lowest)) if has_weak_matches else thresholds,
         model=model and str(on_disk(Path(model))),
         identity=identity and str(on_disk(Path(identity))),
         options=options,

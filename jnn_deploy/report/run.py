@@ -113,7 +113,7 @@ def _as_searched(query: Query, options: dict[str, Any]) -> Query:
 def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> list[str]:
     """Save the taught queries in that folder. Returns warnings."""
     results = review.results
-    floors = dict(zip(results.names, results.floors, strict=True))
+    floors = dict(zip(results.names, results.thresholds, strict=True))
     raised = {
         name: threshold
         for name, threshold in zip(results.names, review.thresholds, strict=True)

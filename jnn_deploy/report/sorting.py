@@ -9,7 +9,7 @@ _LEAST_GAP = 0.001  # seconds between two runs
 
 
 class Sorter:
-    """Hands each record to a recorder: one for each camera, page, and run over a file."""
+    """Hands each record to a recorder: one for each camera, page, match, and run over a file."""
 
     def __init__(self) -> None:
         self.names: dict[str, int] = {}
@@ -61,4 +61,5 @@ class Sorter:
 
 def _begins_anew(record: FrameRecord, last: FrameRecord) -> bool:
     is_page = record.duration == 0 and is_pdf(record.source)
-    return is_page or record.frame <= last.frame or record.time < last.time
+    is_match = record.rank is not None
+    return is_page or is_match or record.frame <= last.frame or record.time < last.time

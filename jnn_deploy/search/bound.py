@@ -7,20 +7,22 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jnn_deploy.bundle.named import reference_to
 from jnn_deploy.detections import Detections
-from jnn_deploy.engines.contract import Engine
+from jnn_deploy.engines.contract import Engine, Handle
 from jnn_deploy.engines.crowds import MOST_OBJECTS
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.rows import Rows
 from jnn_deploy.imaging.frames import AnyFrame
+from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.imaging.views import Rect
+from jnn_deploy.methods.base import Job
 from jnn_deploy.methods.ops import A, Ops
 from jnn_deploy.methods.rejections import Rejections
 from jnn_deploy.options.model import as_keywords
@@ -221,6 +223,25 @@ class BoundSearch:
             job = chain.job_for(model)._replace(rejections=rejections)
             handles.append(model.engine.submit(ready, model.bound, job, stream))
         return StagedHandle(self.engine, chain, handles, ready)
+
+    def with_rows_by_kind(
+        self, frame: Pixels | None, by_kind: Callable[[BoundModel, Job], Rows], floor: float
+    ) -> Found:
+        """One frame, for which `by_kind` stands in for the kinds model's engine.
+
+        Queries by kind need no `frame`. A best candidate is known from a score of `floor`.
+        """
+        chain = NearestChain(self._chain.context, floor)
+        frames = [cast(AnyFrame, frame)]
+        handles = []
+        for model in self._models:
+            job = chain.job_for(model)
+            if model.engine.method.match == "kind":
+                handles.append(Handle([by_kind(model, job)]))
+            else:
+                handles.append(model.engine.submit(frames, model.bound, job))
+        (found,) = StagedHandle(self.engine, chain, handles, frames).found()
+        return found
 
     def follow(
         self, frames: Sequence[AnyFrame], expected: Sequence[Rows], conf: Mapping[int, float]

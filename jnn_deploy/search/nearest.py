@@ -25,7 +25,7 @@ class Found(NamedTuple):
     overflowed: bool = False  # an engine had no room for some objects
 
 
-def floors(conf: Mapping[int, float], exclusive: bool) -> dict[int, float]:
+def floors(conf: Mapping[int, float], exclusive: bool, floor: float = FLOOR) -> dict[int, float]:
     """The score from which each query's candidates are known, by class id.
 
     In an `exclusive` search, a query keeps a threshold that is higher than another's: a candidate
@@ -33,17 +33,17 @@ def floors(conf: Mapping[int, float], exclusive: bool) -> dict[int, float]:
     """
     lowest = min(conf.values(), default=0)
     return {
-        class_id: threshold if exclusive and threshold > lowest else min(threshold, FLOOR)
+        class_id: threshold if exclusive and threshold > lowest else min(threshold, floor)
         for class_id, threshold in conf.items()
     }
 
 
-def lowered(context: StageContext) -> StageContext:
+def lowered(context: StageContext, floor: float) -> StageContext:
     """For stages that pass candidates on as if they were detections."""
     options = context.options
     within_a_model = any(model.options.exclusive for model in context.models)
     exclusive = within_a_model or context.instances_compete
-    conf = floors(context.conf, exclusive)
+    conf = floors(context.conf, exclusive, floor)
     return replace(context, conf=conf, options=replace(options, max_det=None))
 
 

@@ -39,6 +39,10 @@ class Result:
     identity: str | None = field(default=None, repr=False)  # a recognizer of the user's own
     # By name, for each query that has any: its options that are not the defaults.
     options: Mapping[str, Mapping[str, object]] = field(default_factory=dict, repr=False)
+    # These three are of a match in an index.
+    rank: int | None = None  # from 1
+    below_threshold: bool = False  # its one box is only its best candidate
+    times: tuple[tuple[float, float], ...] = ()  # in a clip, the spans that show much the same
 
     @property
     def live(self) -> bool:
@@ -83,6 +87,11 @@ class Result:
             record["warnings"] = [encodable(warning) for warning in self.timed.warnings]
         if self.utc:
             record["utc"] = self.utc.isoformat(timespec="milliseconds")
+        if self.rank:
+            record["rank"] = self.rank
+            record["below_threshold"] = self.below_threshold
+        if self.times:
+            record["times"] = np.round(self.times, 6).tolist()
         return record
 
 

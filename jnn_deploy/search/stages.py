@@ -69,8 +69,8 @@ class StageChain:
 class NearestChain(StageChain):
     """It also learns how near each query came. The last step is on the host."""
 
-    def __init__(self, context: StageContext) -> None:
-        super().__init__(nearest.lowered(context))
+    def __init__(self, context: StageContext, floor: float = nearest.FLOOR) -> None:
+        super().__init__(nearest.lowered(context, floor))
         self._asked = context
 
     def found(self, rows: Rows) -> Found:

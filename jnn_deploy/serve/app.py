@@ -18,6 +18,7 @@ from jnn_deploy.options.model import check_names
 from jnn_deploy.serve import parameters, schema
 from jnn_deploy.serve.camera_routes import add_camera_routes
 from jnn_deploy.serve.guard import Guard, Refusal
+from jnn_deploy.serve.index_routes import add_index_routes
 from jnn_deploy.serve.picture_routes import add_picture_routes
 from jnn_deploy.serve.query_routes import add_query_routes
 from jnn_deploy.serve.service import Service
@@ -49,6 +50,8 @@ def make_app(service: Service, token: str | None = None, local: bool = True) -> 
     add_query_routes(app, service)
     add_picture_routes(app, service)
     add_camera_routes(app, service)
+    if service.index is not None:
+        add_index_routes(app, service, service.index)
     _add_status_routes(app, service)
     for kind in (Refusal, JnnError, HTTPException, RequestValidationError, ValidationError):
         app.add_exception_handler(
@@ -76,6 +79,7 @@ def _add_status_routes(app: fastapi.FastAPI, service: Service) -> None:
             "engine": str(service.detector.engine),
             "conf": service.detector.manifest.conf if conf is None else conf,
             "exclusive": service.search.exclusive is not False,
+            "index": service.index is not None,
         }
 
     @app.get("/metrics", response_class=PlainTextResponse)

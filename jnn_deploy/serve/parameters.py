@@ -13,8 +13,14 @@ from jnn_deploy.options.values import Box, BoxList, Descriptions, Number, OneOf,
 LONGEST_NAME = 200  # characters
 _MOST_BOXES = 256  # of one parameter
 _MOST_DESCRIPTIONS = 64
+_MOST_INDEXED_BOXES = 32
+_MOST_MATCHES = 1000
 
 BoxText = Annotated[str, Field(pattern=r"^-?[0-9.]+(,-?[0-9.]+){3}$", examples=["0,0,200,80"])]
+# The id of a picture in the index, and a box in it.
+IndexedBox = Annotated[
+    str, Field(pattern=r"^[0-9]{1,15}:-?[0-9.]+(,-?[0-9.]+){3}$", examples=["7:0,0,200,80"])
+]
 
 
 class Strict(BaseModel):
@@ -108,6 +114,25 @@ class CountParameters(Strict):
     match: Literal["appearance", "kind"] | None = None
 
 
+class IndexParameters(Strict):
+    words: str | None = Field(None, description="A description of the object.")
+    box: BoxText | None = Field(None, description="Cuts the example out of the body.")
+    query: str | None = Field(None, description="A stored query.")
+    like: list[IndexedBox] = Field([], max_length=_MOST_INDEXED_BOXES, description="Examples.")
+    unlike: list[IndexedBox] = Field(
+        [], max_length=_MOST_INDEXED_BOXES, description="What it is not."
+    )
+    match: Literal["kind", "instance"] | None = Field(
+        None, description="Default: kind, or instance for a stored query that has that."
+    )
+    top: int = Field(50, ge=1, le=_MOST_MATCHES)
+    conf: float | None = Field(None, ge=0, le=1, description="Give no match that scores less.")
+
+
+class IndexedPictureParameters(Strict):
+    side: int = Field(1600, ge=16, le=8192, description="The most pixels on its longer side.")
+
+
 class SnapshotParameters(Strict):
     plain: bool = Field(False, description="With nothing drawn, and the boxes in a header.")
 
@@ -116,7 +141,14 @@ class SnapshotParameters(Strict):
 NAMES = sorted(
     {
         name
-        for model in (DetectParameters, QueryParameters, CountParameters, SnapshotParameters)
+        for model in (
+            DetectParameters,
+            QueryParameters,
+            CountParameters,
+            IndexParameters,
+            IndexedPictureParameters,
+            SnapshotParameters,
+        )
         for name in model.model_fields
     }
 )
@@ -132,6 +164,7 @@ _QUERY_FORM = {
 PICTURE_BODY = {
     "requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BYTES}}}
 }
+OPTIONAL_PICTURE_BODY = {"requestBody": {**PICTURE_BODY["requestBody"], "required": False}}
 QUERY_BODY = {
     "requestBody": {
         "required": True,

@@ -111,6 +111,19 @@ class Count(Record):
     doubtful: int
 
 
+class IndexMatch(Record):
+    id: int = Field(description="Of its picture, for /index/pictures, like and unlike.")
+    rank: int
+    below_threshold: bool
+    times: list[tuple[float, float]] = Field([], description="In a clip, its spans in seconds.")
+
+
+class IndexMatches(BaseModel):
+    pictures: int = Field(description="How many the index holds.")
+    matches: list[IndexMatch]
+    warnings: list[str]
+
+
 class Error(BaseModel):
     cause: str
     fix: str

@@ -10,6 +10,7 @@ import prometheus_client as prometheus
 from starlette.requests import Request
 
 from jnn_deploy.detector import Detector
+from jnn_deploy.index.archive import Index
 from jnn_deploy.options.model import as_keywords
 from jnn_deploy.options.search import Search
 from jnn_deploy.search.searcher import Searcher
@@ -31,6 +32,7 @@ class Service:
         search: Search,
         limits: Limits,
         cameras: Cameras | None = None,
+        index: Index | None = None,
     ) -> None:
         self.detector = detector
         detector.warning_log.enabled = False
@@ -38,6 +40,7 @@ class Service:
         self.search = search
         self.limits = limits
         self.cameras = cameras
+        self.index = index
 
         # Options and queries that the model cannot take are found now, not at the first request.
         detector.bind([], **as_keywords(search))
@@ -49,6 +52,7 @@ class Service:
         self.searcher = cameras.searcher if cameras else Searcher()
         self.helpers = ThreadPoolExecutor(2, "jnn-decode")
         self.counter = ThreadPoolExecutor(1, "jnn-count")  # a count takes seconds
+        self.index_searcher = ThreadPoolExecutor(1, "jnn-index")  # and so may this
         self._admitted = 0
         self._make_metrics()
         if cameras:
@@ -94,6 +98,7 @@ class Service:
     def close(self) -> None:
         self.helpers.shutdown()
         self.counter.shutdown()
+        self.index_searcher.shutdown()
         if self.cameras:
             self.cameras.close()
         self.searcher.close()

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import lru_cache, partial
@@ -46,6 +46,7 @@ _SEEKABLE_FORMATS = {"mov", "matroska"}  # a seek in any other may land on the w
 _SPLICED_FORMATS = ("mpegts", "mpeg")  # broadcast recordings, whose times can jump by hours
 _SPLICE_GAP = 10.0  # seconds: in those, a longer gap is a splice
 _SHORTEST_SEEK = 2.0  # seconds: an earlier start is reached by decoding
+_WORTH_A_SEEK = 20.0  # seconds: a frame that is nearer to the last one is reached by decoding
 _REORDER_SPAN = 10.0  # seconds: packets are never out of order by more
 _SOUND_LEAD = 2.0  # seconds by which audio may come before its picture
 _UNKNOWN_AVI_LENGTH = 1 << 30  # frames: what an AVI that was written to a pipe states
@@ -218,6 +219,21 @@ def picture_at(clip: PathLike, time: float) -> Image.Image:
     if not isinstance(first, TimedFrame):
         raise JnnError(f"{name} ends before {time} s", "give an earlier time")
     return to_picture(cast(Frame, first.image).bgr)
+
+
+def frames_at(clip: Path, times: Iterable[float]) -> Iterator[Frame]:
+    """The first frame at or after each of these seconds, which must rise."""
+    frames: Iterator[TimedFrame] = iter(())
+    position = -math.inf  # the time of the last frame that was read
+    for time in times:
+        if time - position > _WORTH_A_SEEK:
+            items = read_file(clip, str(clip), StreamOptions(start=max(0.0, time)))
+            frames = (item for item in items if isinstance(item, TimedFrame))
+        frame = next((frame for frame in frames if frame.time >= time - TIME_TOLERANCE), None)
+        if frame is None:
+            raise JnnError(f"{clip} ends before {time:.1f} s")
+        position = frame.time
+        yield cast(Frame, frame.image)
 
 
 def spread_over(clip: Path, count: int) -> Iterator[Frame]:

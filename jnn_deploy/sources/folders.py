@@ -58,16 +58,28 @@ def _media_among(
         log.warning(
             "Skipped in %s, being sub-folders: %s. --recursive takes them too.",
             given,
-            _listed(skipped_folders),
+            listed(skipped_folders),
         )
     left_out = set(others).difference(stills)
-    unknown = sorted(file for file in left_out if file.suffix.lower() not in _SIDECAR_SUFFIXES)
+    unknown = sorted(file for file in left_out if not is_sidecar(file))
     if unknown:
-        log.warning("Skipped in %s, being no known picture or video: %s", given, _listed(unknown))
+        log.warning("%s", unknown_files_warning(given, unknown))
     return MediaFiles(stills, videos)
 
 
-def _listed(paths: Sequence[Path]) -> str:
+def is_media(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES or is_image(path) or is_pdf(path)
+
+
+def is_sidecar(path: Path) -> bool:
+    return path.suffix.lower() in _SIDECAR_SUFFIXES
+
+
+def unknown_files_warning(given: Path, files: Sequence[Path]) -> str:
+    return f"Skipped in {given}, being no known picture or video: {listed(files)}"
+
+
+def listed(paths: Sequence[Path]) -> str:
     text = ", ".join(path.name for path in paths[:_MOST_NAMED])
     if len(paths) > _MOST_NAMED:
         text += f" and {len(paths) - _MOST_NAMED} more"

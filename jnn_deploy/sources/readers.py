@@ -384,15 +384,15 @@ def _file_readers(path: Path, name: str | None, stride: int, recursive: bool) ->
         media = folders.media_in_folder(path, recursive)
     else:
         file = existing_file(path, "a video, an image or a folder")
-        return [_file_reader(file, name or str(path))]
+        return [file_reader(file, name or str(path))]
     readers = []
     for file in (*media.stills[::stride], *media.videos):
         shown = file if matches else file.relative_to(path)
-        readers.append(_file_reader(file, f"{name}/{shown.as_posix()}" if name else str(file)))
+        readers.append(file_reader(file, f"{name}/{shown.as_posix()}" if name else str(file)))
     return readers
 
 
-def _file_reader(path: Path, name: str) -> Reader:
+def file_reader(path: Path, name: str) -> Reader:
     if pdf.is_pdf(path):
         return PdfFile(name, path=path, still=True)
     if is_animation(path):

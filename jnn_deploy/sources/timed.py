@@ -64,6 +64,11 @@ def failure(failed: Sequence[Ended], sources: int) -> JnnError:
     )
 
 
+def spans_in_words(spans: Sequence[tuple[float, float]]) -> str:
+    """Each is a start and an end, in seconds."""
+    return " and ".join(f"{start:.2f}s to {end:.2f}s" for start, end in spans)
+
+
 class Notice(NamedTuple):
     """What a file's reader has to say between two frames."""
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jnn_deploy import cluster
+from jnn_deploy.cluster import workers
 from jnn_deploy.imaging.images import to_pixels
 from tests.support import clips
 from tests.support.commands import ROOT, run, succeeds
@@ -37,8 +37,8 @@ def ray(tmp_path, monkeypatch):
         get=lambda stored: pickle.loads(stored.pickled),
         wait=lambda running, timeout: (running, []),
     )
-    monkeypatch.setattr(cluster, "import_ray", lambda: stand_in)
-    monkeypatch.setattr(cluster, "_open_jobs", {})
+    monkeypatch.setattr(workers, "import_ray", lambda: stand_in)
+    monkeypatch.setattr(workers, "_open_jobs", {})
     monkeypatch.chdir(tmp_path)
 
 

@@ -35,8 +35,13 @@ _MOST_HALVINGS = 4  # of a crowded view
 class QueryTerms(Bound):
     """For each query, one slot for all its examples, and `UNLIKE` more for its negative ones."""
 
-    tensors: dict[str, Array]
-    queries: int
+    terms: Floats
+    shares: Floats
+    tensors: dict[str, Array]  # those two, where the engine runs
+
+    @property
+    def queries(self) -> int:
+        return len(self.terms)
 
 
 class RegionMethod(Method[QueryTerms]):
@@ -94,8 +99,13 @@ class RegionMethod(Method[QueryTerms]):
             except JnnError as error:  # new words are refused, but a saved query must still run
                 query.warn(f"The query {query.name} may go wrong, because {error}.")
         # An instance's negative examples are often of its own kind, which must still be proposed.
-        negatives = () if query.match == "instance" else query.unlike
-        unlike = [{"unlike": examples.from_picture(engine, self.spec, x)} for x in negatives]
+        if query.match == "instance":
+            return [*pictures, *words]
+        key = examples.model_key(engine)
+        unlike = [
+            {"unlike": examples.from_picture(engine, self.spec, picture, by_model.get(key))}
+            for picture, by_model in zip(query.unlike, query.unlike_embeddings, strict=True)
+        ]
         return [*pictures, *words, *unlike]
 
     def encode_picture(self, engine: Runner, picture: Image.Image) -> Cache:
@@ -125,25 +135,31 @@ class RegionMethod(Method[QueryTerms]):
                 if general:
                     shares[number, 0] = _mean(general, "shares")
         tensors = {"terms": engine.resident(terms), "shares": engine.resident(shares)}
-        return QueryTerms(tensors, len(queries))
+        return QueryTerms(terms, shares, tensors)
 
     def search(self, ops: Ops[A], bound: QueryTerms, job: Job) -> list[A]:
-        views = self._views(ops.sizes, job.search)
+        views = self.views(ops.sizes, job.search)
         tables = []
         for frame in range(len(ops.sizes)):
             own_views = [view for view in views if view.frame == frame]
             (rows,) = ops.joined(self._rows(ops, own_views, bound, job))
-            rows = ops.suppress(rows, Rule.BOXES, job.iou)
-            if job.search.exclusive:
-                rows = ops.suppress(rows, Rule.SAME_PLACE, self.spec.across_queries)
+            for rule, limit in self.suppression(job):
+                rows = ops.suppress(rows, rule, limit)
             tables.append(rows)
         return tables
+
+    def suppression(self, job: Job) -> list[tuple[Rule, Array | float]]:
+        """The passes over one frame's rows, each with its limit."""
+        passes = [(Rule.BOXES, job.iou)]
+        if job.search.exclusive:
+            passes.append((Rule.SAME_PLACE, self.spec.across_queries))
+        return passes
 
     def forward(self, engine: Runner, frames: Pixels, bound: QueryTerms) -> Floats:
         """For each region: its box, and each query's logit."""
         _, height, width, _ = frames.shape
         (view,) = plan_views(((width, height),), self.manifest.frame_input, None, None)
-        settings = _settings(view, exclusive=False)
+        settings = match_settings(view, exclusive=False)
         settings["conf"] = np.ones(bound.queries, np.float32)
         outputs = []
         for frame in frames:
@@ -171,12 +187,12 @@ class RegionMethod(Method[QueryTerms]):
         terms[:, 1:, _BIAS] = _NEVER
         given["conf"][:] = 0.7
         (view,) = plan_views(((640, 480),), self.manifest.frame_input, None, None)
-        return {"match": {**given, **_settings(view, exclusive=False)}}
+        return {"match": {**given, **match_settings(view, exclusive=False)}}
 
     def scores(self, output: Floats) -> Floats:
         return super().scores(output[..., 4:])
 
-    def _views(self, sizes: tuple[tuple[int, int], ...], search: Search) -> tuple[View, ...]:
+    def views(self, sizes: tuple[tuple[int, int], ...], search: Search) -> tuple[View, ...]:
         """A view is stretched to the input's shape, and the model bears only so much of that."""
         return plan_views(sizes, self.manifest.frame_input, search.roi, search.tile, by_shape=True)
 
@@ -193,7 +209,7 @@ def _matches(
     ops: Ops[A], inputs: Mapping[str, Array], view: View, exclusive: bool, halvings: int
 ) -> Iterator[list[A]]:
     """`match` gives a fixed number of rows. If a crowd fills them, each half gets as many."""
-    rows = ops.run("match", {**inputs, **_settings(view, exclusive)})["rows"]
+    rows = ops.run("match", {**inputs, **match_settings(view, exclusive)})["rows"]
     if halvings and ops.is_full(rows):
         for half in view.halves():
             yield from _matches(ops, inputs, half, exclusive, halvings - 1)
@@ -220,7 +236,7 @@ def _mean(caches: Sequence[Cache], name: str) -> Floats:
     return np.mean([cache[name] for cache in caches], 0)
 
 
-def _settings(view: View, exclusive: bool) -> dict[str, Floats]:
+def match_settings(view: View, exclusive: bool) -> dict[str, Floats]:
     mapping = view.mapping(1)
     mapping[0] *= view.at.size  # a box is given in shares of the input
     return {"mapping": mapping, "exclusive": np.array([exclusive], np.float32)}

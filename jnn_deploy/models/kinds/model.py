@@ -1,5 +1,6 @@
 """OWL-ViT from transformers, as the graphs of the `regions` method."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -8,6 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
+import numpy as np
 import torch
 import torch.nn.functional as F
 from msgspec.structs import replace
@@ -108,9 +110,13 @@ class Kinds(Model[KindsSettings], Stages):
 
     def assets(self) -> dict[str, tuple[str, bytes]]:
         tokenizer = self._tokenizer.backend_tokenizer.to_str().encode()
+        vectors = io.BytesIO()
+        np.savez(vectors, nouns=self.nouns.cpu().numpy(), mean=self.mean[0].cpu().numpy())
         return {
             "tokenizer": (".json", tokenizer),
             "nouns": (".txt", "\n".join(self._noun_names).encode()),
+            # An index keeps no products with the nouns, and works them out again from these.
+            "vectors": (".npz", vectors.getvalue()),
         }
 
     def split(self) -> Stages:

@@ -1,0 +1,267 @@
+"""`Index`: embed an archive once, and search it for anything."""
+
+from __future__ import annotations
+
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import filelock
+
+from jnn_deploy._support.files import PathLike, check_folder
+from jnn_deploy._support.progress import Progress, unwatched
+from jnn_deploy._support.warning_log import log_warning
+from jnn_deploy.detector import Detector, Queries
+from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging.images import Pixels
+from jnn_deploy.index import scanning, segments
+from jnn_deploy.index.adding import Added, Adding, Embed
+from jnn_deploy.index.catalogue import FILE_NAME, Catalogue, Header
+from jnn_deploy.index.detecting import FrameDetector
+from jnn_deploy.index.embedding import Embedder
+from jnn_deploy.index.packing import Packer, import_faiss
+from jnn_deploy.index.pictures import read_frames
+from jnn_deploy.index.results import IndexResults
+from jnn_deploy.index.searching import IndexSearch
+from jnn_deploy.methods.regions.examples import model_key
+from jnn_deploy.methods.regions.stored import ModelVectors
+from jnn_deploy.options.index import IndexKeywords, IndexOptions
+from jnn_deploy.options.model import checked
+from jnn_deploy.options.search import Search, SearchKeywords
+from jnn_deploy.options.values import COUNT
+from jnn_deploy.query import listed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Paths = PathLike | Sequence[PathLike]
+
+
+class Index:
+    """A folder, which the first `add` makes. It may be searched from several threads."""
+
+    def __init__(self, folder: PathLike) -> None:
+        import_faiss()
+        self.folder = Path(folder)
+        self._catalogue = Catalogue(self.folder)
+        self._segments = segments.LoadedSegments(self._catalogue)
+
+    def __enter__(self) -> Index:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        """Its photos, pages and distinct frames of video."""
+        return self._catalogue.count_frames() if self._catalogue.header() else 0
+
+    def close(self) -> None:
+        """Free the memory that searches took."""
+        self._segments.clear()
+
+    def add(
+        self,
+        sources: Paths,
+        detector: Detector,
+        *,
+        recursive: bool = True,
+        rebuild: bool = False,
+        progress: Progress = unwatched,
+        embedder: Callable[[Header], Embed] | None = None,
+        **options: Unpack[IndexKeywords],
+    ) -> Added:
+        """Bring it up to date with these files and folders, or with none, with all that it has.
+
+        `rebuild` starts again from those and from all earlier sources. `options` are the fields of
+        `IndexOptions`. `embedder` makes what embeds files in place of the detector, as a cluster.
+        """
+        given = checked(IndexOptions, options)
+        paths = scanning.absolute_paths(_as_list(sources))
+        is_new = not self._catalogue.path.exists()
+        if is_new:
+            self._check_new(paths)
+        engine = detector.model_for("kind").engine
+        fresh = Header(
+            uuid=uuid.uuid4().hex,
+            model=model_key(engine),
+            depth=len(ModelVectors.of(engine).mean),
+            options=IndexOptions(**given),
+        )
+        with self._writing():
+            if rebuild:
+                paths = self._start_again(paths, fresh, given)
+            elif self._catalogue.header() is None:
+                self._catalogue.create(fresh, sources=[])
+            header = self._header(detector)
+            self._check_options(header.options, given)
+            embed = embedder(header) if embedder else Embedder(engine, header.options)
+            adding = Adding(self._catalogue, header, progress)
+            return adding.run(paths or self._catalogue.sources(), recursive, embed)
+
+    def forget(self, sources: Paths) -> int:
+        """Remove these files, and all under these folders. Returns how many there were."""
+        header = self._header()
+        paths = set(scanning.absolute_paths(_as_list(sources)))
+        catalogue = self._catalogue
+        with self._writing():
+            files = [path for path in catalogue.files() if scanning.lies_in(path, paths)]
+            catalogue.remove_sources(s for s in catalogue.sources() if scanning.lies_in(s, paths))
+            catalogue.remove_files(files)
+            catalogue.remove_unused_contents()
+            segments.store_segments(catalogue, Packer(header.depth), with_last=True)
+        return len(files)
+
+    def search(
+        self,
+        detector: Detector,
+        queries: Queries,
+        conf: float | None = None,
+        iou: float | None = None,
+        *,
+        top: int | None = None,
+        progress: Progress = unwatched,
+        stop: threading.Event | None = None,
+        **options: Unpack[SearchKeywords],
+    ) -> IndexResults:
+        """A `Result` for each match that passes its threshold, best first.
+
+        With `top`, only that many come; and unless `conf` is given, they come whatever their
+        score. Setting `stop` ends the reading of pictures, and what was found by then is given.
+        """
+        search = Search.of({"conf": conf, "iou": iou, **options, "color": "bgr"}, ["top"])
+        _refuse_views(search)
+        if top is not None:
+            COUNT.checked(top, "top")
+        header = self._header(detector)
+        current = self._segments.current(header)
+        if not current:
+            raise JnnError(f"the index {self.folder} holds no pictures", "add some with jnn-index")
+        if not listed(queries):
+            raise JnnError("there is nothing to look for", "give a query")
+        keeps_weak = top is not None and conf is None
+        frame_detector = FrameDetector(
+            self._catalogue, Packer(header.depth), detector, listed(queries), search, keeps_weak
+        )
+        run = IndexSearch(
+            self._catalogue,
+            current,
+            frame_detector,
+            top=top,
+            keeps_weak=keeps_weak,
+            progress=progress,
+            stop=stop or threading.Event(),
+        )
+        run.run()
+        return IndexResults(
+            self._catalogue,
+            frame_detector.search,
+            matches=run.ranking.matches(),
+            nearest=run.nearest.values(),
+            warnings=[*self._unfinished_warnings(), *run.warnings],
+        )
+
+    def check(self, detector: Detector) -> None:
+        """Raise unless it exists, and can be searched with this detector's kinds model."""
+        self._header(detector)
+
+    def picture(self, frame_id: int) -> Pixels | None:
+        """A frame in BGR, by the id that the server gives its clients. None if there is none."""
+        frame = self._catalogue.frames([frame_id]).get(frame_id)
+        return next(read_frames(self._catalogue, [frame.info])) if frame else None
+
+    def _header(self, detector: Detector | None = None) -> Header:
+        header = self._catalogue.header()
+        if header is None:
+            raise JnnError(
+                f"there is no index in {self.folder}", "make one with jnn-index INDEX SOURCE..."
+            )
+        key = model_key(detector.model_for("kind").engine) if detector else header.model
+        if key != header.model:
+            raise JnnError(
+                f"the index {self.folder} was made with the model {header.model}, and not {key}",
+                f"use that one, or rebuild it with {self._catalogue.rebuild_command}",
+            )
+        return header
+
+    def _check_new(self, sources: Sequence[str]) -> None:
+        """Before anything is written, since the first argument may have been meant as a source."""
+        check_folder(self.folder)
+        if any(self.folder.glob("[!.]*")):
+            raise JnnError(
+                f"{self.folder} holds other files, and no {FILE_NAME}",
+                "name the index's own folder first, as in jnn-index archive/ photos/",
+            )
+        if not sources:
+            raise JnnError(f"there is no index in {self.folder} yet", "give it sources to add")
+        if not any(map(os.path.exists, sources)):
+            raise JnnError(f"{sources[0]} does not exist", "check the path")
+
+    def _check_options(self, stored: IndexOptions, given: Mapping[str, object]) -> None:
+        for name, value in given.items():
+            if getattr(stored, name) != value:
+                raise JnnError(
+                    f"the index {self.folder} was made with {name} {getattr(stored, name)}",
+                    f"leave {name} out, or give it to {self._catalogue.rebuild_command}",
+                )
+
+    def _start_again(
+        self, sources: list[str], fresh: Header, given: Mapping[str, float]
+    ) -> list[str]:
+        """Empty it. Returns all its sources. What can be read of the old one is kept."""
+        with suppress(JnnError):
+            sources = list(dict.fromkeys([*self._catalogue.sources(), *sources]))
+            options = replace(self._header().options, **given)  # type: ignore[arg-type]
+            fresh = Header(fresh.uuid, fresh.model, fresh.depth, options)
+        if not sources:
+            raise JnnError(f"the sources of {self.folder} are not known", "give them too")
+        for source in sources:
+            if not (os.path.isfile(source) or scanning.is_reachable(source)):
+                raise JnnError(
+                    f"{source} is missing or empty, and a rebuild would lose its files",
+                    "mount its drive, or first remove it with jnn-index --forget",
+                )
+        self._catalogue.create(fresh, sources)
+        return sources
+
+    def _unfinished_warnings(self) -> list[str]:
+        count = self._catalogue.unfinished_files()
+        if not count:
+            return []
+        warning = (
+            f"Files that could not be read, or are still being added, may be missing: {count:,}. "
+            "jnn-index names or finishes them."
+        )
+        log_warning(warning)
+        return [warning]
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        check_folder(self.folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise JnnError(
+                f"another program is adding to the index {self.folder}", "wait for it to finish"
+            ) from None
+        with lock:
+            yield
+
+
+def _as_list(sources: Paths) -> Sequence[PathLike]:
+    return sources if isinstance(sources, (list, tuple)) else [sources]  # type: ignore[list-item]
+
+
+def _refuse_views(search: Search) -> None:
+    if search.tile:
+        raise JnnError("an index is tiled when it is made", "give --tile (tile) to jnn-index")
+    if search.roi:
+        raise JnnError(
+            "an index holds whole pictures, so roi cannot apply", "use --ignore (ignore)"
+        )

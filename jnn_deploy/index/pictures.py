@@ -1,0 +1,70 @@
+"""The pixels of an index's frames, read from their files only when they are wanted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from jnn_deploy._support.files import is_pipe, sha256
+from jnn_deploy._support.names import encodable
+from jnn_deploy.errors import JnnError
+from jnn_deploy.imaging.frames import Frame
+from jnn_deploy.imaging.images import Pixels, read_pages, to_pixels
+from jnn_deploy.index.catalogue import Catalogue, FileState, FrameInfo
+from jnn_deploy.index.scanning import is_unchanged
+from jnn_deploy.sources import pdf
+
+
+class IndexedFrame(Frame):
+    """What a result from an index has in place of pixels."""
+
+    def __init__(self, catalogue: Catalogue, frame_id: int, info: FrameInfo) -> None:
+        self.id = frame_id
+        self.shape = (info.height, info.width, 3)
+        self.scaled = {}
+        self._catalogue = catalogue
+        self._info = info
+
+    @property
+    def decoded(self) -> None:
+        return None
+
+    @property
+    def bgr(self) -> Pixels:
+        return next(read_frames(self._catalogue, [self._info]))
+
+    def convert(self) -> None:
+        """Nothing is read ahead of time."""
+
+
+def read_frames(catalogue: Catalogue, frames: Sequence[FrameInfo]) -> Iterator[Pixels]:
+    """In BGR. The frames are of one content, and in its order."""
+    content = frames[0].content
+    path = _file_with(catalogue, content, catalogue.files_of([content])[content])
+    if frames[0].duration:
+        from jnn_deploy.sources.decoding import frames_at  # it loads FFmpeg
+
+        yield from (frame.bgr for frame in frames_at(path, [each.time for each in frames]))
+    elif pdf.is_pdf(path):
+        document = pdf.Document(path)
+        yield from (document.draw(each.number, (each.width, each.height)) for each in frames)
+    else:
+        wanted = {each.number for each in frames}
+        for number, (page, _) in enumerate(read_pages(path, warn=lambda warning: None)):
+            if number in wanted:
+                yield to_pixels(page)
+
+
+def _file_with(catalogue: Catalogue, content: int, files: Mapping[str, FileState]) -> Path:
+    """One that still holds what was indexed. No other file is ever read, or shown to a client."""
+    for path, state in files.items():
+        with suppress(OSError):
+            if is_unchanged(path, state) or _has_hash(path, catalogue.sha256_of(content)):
+                return Path(path)
+    raise JnnError(
+        f"{encodable(next(iter(files), 'a file'))} is missing, or has changed since it was indexed",
+        "mount its drive, or run jnn-index again",
+    )
+
+
+def _has_hash(path: str, expected: str | None) -> bool:
+    return not is_pipe(path) and sha256(Path(path)) == expected

@@ -1,0 +1,208 @@
+"""One search of an index: which frames are looked at, in what order, and when to stop."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+
+from jnn_deploy._support.ahead import read_ahead
+from jnn_deploy._support.progress import Progress, in_words
+from jnn_deploy._support.warning_log import log_warning
+from jnn_deploy.errors import JnnError
+from jnn_deploy.geometry import rows as row
+from jnn_deploy.imaging.images import Pixels
+from jnn_deploy.index import pictures
+from jnn_deploy.index.catalogue import Catalogue, FrameInfo
+from jnn_deploy.index.detecting import FrameDetector
+from jnn_deploy.index.ranking import Hit, Ranking
+from jnn_deploy.index.segments import Segment
+from jnn_deploy.index.shortlist import Likely, Shortlist
+
+log = logging.getLogger("jnn_deploy")
+LEAST_JUDGED = 48  # frames, for a query by instance
+_FRAMES_AT_ONCE = 32  # that are scored from the index alone, before the bar is looked at again
+_TIMED_FRAMES = 8  # from which the time for all is told
+_MOST_NAMED = 5  # files that could not be read, each in a warning of its own
+
+
+class IndexSearch:
+    """With `keeps_weak`, a frame with no detection is a hit too, by its best candidate."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        segments: Sequence[Segment],
+        detector: FrameDetector,
+        *,
+        top: int | None,
+        keeps_weak: bool,
+        progress: Progress,
+        stop: threading.Event,
+    ) -> None:
+        self.ranking = Ranking(top)
+        self.nearest: dict[int, Hit] = {}  # by class id, the frame with its best candidate
+        self.warnings: list[str] = []
+        self._catalogue = catalogue
+        self._segments = segments
+        self._detector = detector
+        self._top = top
+        self._keeps_weak = keeps_weak
+        self._progress = progress
+        self._stop = stop
+        self._best_logits: dict[int, dict[int, float]] = {}  # by frame that is done, and class id
+        self._tried: set[int] = set()  # the frames whose pictures have been asked for
+        self._unread: list[JnnError] = []
+
+    def run(self) -> None:
+        """Queries that need pictures come first, since a look at a frame answers every query."""
+        class_ids = defaultdict[str, list[int]](list)
+        for class_id, query in self._detector.search.queries.items():
+            class_ids[query.match].append(class_id)
+        if class_ids["appearance"]:
+            self._search_every_picture(class_ids["appearance"])
+        elif class_ids["instance"]:
+            for class_id in class_ids["instance"]:
+                self._judge_likeliest(class_id)
+            self._tell_of_unjudged()
+        for class_id in class_ids["kind"]:
+            self._search_by_kind(class_id)
+        self._tell_of_unread()
+
+    def _search_by_kind(self, class_id: int) -> None:
+        """It goes deeper until the latter half of the rough rankings has nothing to add."""
+        for shortlist in self._shortlist(class_id).rounds():
+            self._look_without_pictures(shortlist[:1])  # to tell how near it came
+            wanted = self._wanted(shortlist, class_id)
+            for start in range(0, len(wanted), _FRAMES_AT_ONCE):
+                batch = wanted[start : start + _FRAMES_AT_ONCE]
+                self._look_without_pictures(self._wanted(batch, class_id))  # the bar may have risen
+            is_deep_enough = not any(each.is_deep for each in self._wanted(shortlist, class_id))
+            if shortlist and is_deep_enough:
+                return
+
+    def _judge_likeliest(self, class_id: int) -> None:
+        """It goes on until the latter half of the frames that were judged has nothing to add."""
+        frames = _each_once(self._shortlist(class_id).rounds())
+        judged: list[Likely] = []
+        count = max(LEAST_JUDGED, self._top or 0)
+        while not self._stop.is_set() and (more := list(islice(frames, count - len(judged)))):
+            stored = self._catalogue.frames(each.frame for each in more)
+            self._look_at_pictures({frame: each.info for frame, each in stored.items()})
+            judged += [each._replace(logit=self._logit(each.frame, class_id)) for each in more]
+            threshold = self._detector.thresholds[class_id]
+            wanted = {each for each in self._wanted(judged, class_id) if each.logit > threshold}
+            last = max((n for n, each in enumerate(judged, 1) if each in wanted), default=0)
+            count = max(count, 2 * last)
+
+    def _search_every_picture(self, class_ids: Sequence[int]) -> None:
+        """The kinds model says only which come first."""
+        infos = self._catalogue.frame_infos()
+        likely = [each for n in class_ids for each in next(self._shortlist(n).rounds())]
+        likely.sort(key=lambda each: -each.logit)
+        first = {each.frame: infos[each.frame] for each in likely if each.frame in infos}
+        self._look_at_pictures(first | infos, tells_time=True)
+        if self._stop.is_set():
+            self._warn(f"Stopped after {len(self._best_logits):,} of {len(infos):,} pictures.")
+
+    def _wanted(self, frames: Sequence[Likely], class_id: int) -> list[Likely]:
+        """Those that would be in the answer as it stands, if only as further times of a match."""
+        bar, clips = self.ranking.bar()
+        threshold = self._detector.thresholds[class_id]
+
+        def is_wanted(each: Likely) -> bool:
+            if each.logit > threshold:
+                return each.logit >= bar or each.content in clips
+            return self._keeps_weak and each.logit >= bar
+
+        return list(filter(is_wanted, frames))
+
+    def _look_without_pictures(self, frames: Sequence[Likely]) -> None:
+        new = [each.frame for each in frames if each.frame not in self._best_logits]
+        for hit in self._detector.without_pictures(new):
+            self._add(hit)
+
+    def _look_at_pictures(self, frames: dict[int, FrameInfo], tells_time: bool = False) -> None:
+        """In that order, except that all the frames of one file are read together."""
+        new = {frame: info for frame, info in frames.items() if frame not in self._tried}
+        before = len(self._tried)
+        self._tried.update(new)
+        began = time.monotonic()
+        with closing(read_ahead(self._pictures(new))) as ready:
+            for done, (frame, pixels) in enumerate(ready, 1):
+                if self._stop.is_set():
+                    return
+                for hit in self._detector.with_picture(frame, pixels):
+                    self._add(hit)
+                self._progress(before + done, len(self._tried))
+                if tells_time and done == min(_TIMED_FRAMES, len(new)):
+                    seconds = (time.monotonic() - began) * len(new) / done
+                    log.info(
+                        "A query by appearance cannot be shortlisted, so all %s pictures are "
+                        "searched, the likeliest first. That takes about %s.",
+                        f"{len(new):,}",
+                        in_words(seconds),
+                    )
+
+    def _pictures(self, frames: dict[int, FrameInfo]) -> Iterator[tuple[int, Pixels]]:
+        ids_by_content = defaultdict[int, list[int]](list)
+        for frame, info in frames.items():
+            ids_by_content[info.content].append(frame)
+        for ids in map(sorted, ids_by_content.values()):
+            try:
+                read = pictures.read_frames(self._catalogue, [frames[frame] for frame in ids])
+                yield from zip(ids, read, strict=False)
+            except JnnError as error:
+                self._unread.append(error)
+
+    def _add(self, hit: Hit) -> None:
+        found = hit.found
+        logits = {int(each[row.QUERY]): float(each[row.LOGIT]) for each in found.best}
+        for class_id, logit in logits.items():
+            nearest = self.nearest.get(class_id)
+            if nearest is None or logit > self._logit(nearest.frame, class_id):
+                self.nearest[class_id] = hit
+        self._best_logits[hit.frame] = logits
+        if len(found.rows):
+            self.ranking.add(hit)
+        elif self._keeps_weak and len(found.best):
+            self.ranking.add(hit.by_best_candidate())
+
+    def _logit(self, frame: int, class_id: int) -> float:
+        return self._best_logits.get(frame, {}).get(class_id, row.DEAD)
+
+    def _shortlist(self, class_id: int) -> Shortlist:
+        detector = self._detector
+        return Shortlist(
+            self._catalogue, self._segments, detector.packer, detector.scorer, class_id
+        )
+
+    def _tell_of_unjudged(self) -> None:
+        total = self._catalogue.count_frames()
+        if len(self._best_logits) + len(self._unread) < total:
+            self._warn(
+                f"By instance, only the {len(self._best_logits):,} likeliest of {total:,} pictures "
+                "were judged. A higher --top (top) judges more."
+            )
+
+    def _tell_of_unread(self) -> None:
+        errors = list({str(error): error for error in self._unread}.values())
+        for error in errors[:_MOST_NAMED]:
+            self._warn(f"{error.cause}, so it was searched only by words and kind: {error.fix}.")
+        if len(errors) > _MOST_NAMED:
+            self._warn(f"The same goes for {len(errors) - _MOST_NAMED:,} more files.")
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+        log_warning(warning)
+
+
+def _each_once(rounds: Iterator[list[Likely]]) -> Iterator[Likely]:
+    seen = set()
+    for shortlist in rounds:
+        for each in shortlist:
+            if each.frame not in seen:
+                seen.add(each.frame)
+                yield each

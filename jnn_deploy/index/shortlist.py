@@ -1,0 +1,94 @@
+"""The frames that are likeliest to hold one query, from the segments' rough scores."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jnn_deploy.index.catalogue import Catalogue
+from jnn_deploy.index.packing import Packer
+from jnn_deploy.index.segments import Candidates, Segment
+from jnn_deploy.methods.regions.stored import Scorer
+
+FIRST_DEPTH = 2048  # regions, by each of a probe's two rankings
+_FRAMES_AT_ONCE = 512  # whose regions are held in memory
+
+Region = tuple[int, int]  # a frame's id, and the region's number in it
+
+
+class Likely(NamedTuple):
+    frame: int
+    content: int
+    logit: float  # the exact one, of the best of its regions that were scored
+    is_deep: bool  # that region was in the latter half of a rough ranking
+
+
+class Shortlist:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        segments: Sequence[Segment],
+        packer: Packer,
+        scorer: Scorer,
+        query: int,
+    ) -> None:
+        self._catalogue = catalogue
+        self._segments = segments
+        self._packer = packer
+        self._scorer = scorer
+        self._query = query
+        self._probe = scorer.probe(query)
+        self._logits: dict[Region, float] = {}
+        self._contents: dict[int, int] = {}  # by frame
+
+    def rounds(self) -> Iterator[list[Likely]]:
+        """Each is best first, and goes twice as deep as the one before. The last has all frames."""
+        regions = sum(map(len, self._segments))
+        depth = FIRST_DEPTH
+        while True:
+            yield self._to_depth(depth)
+            if depth >= regions:
+                return
+            depth *= 2
+
+    def _to_depth(self, depth: int) -> list[Likely]:
+        ranks = self._rough_ranks(depth)
+        self._score([region for region in ranks if region not in self._logits])
+        scored = [region for region in ranks if region in self._logits]
+        scored.sort(key=lambda region: (-self._logits[region], region))
+        by_frame: dict[int, Likely] = {}
+        for region in scored:
+            frame, _ = region
+            if frame not in by_frame:
+                is_deep = ranks[region] >= depth // 2
+                by_frame[frame] = Likely(
+                    frame, self._contents[frame], self._logits[region], is_deep
+                )
+        return list(by_frame.values())
+
+    def _rough_ranks(self, depth: int) -> dict[Region, int]:
+        """The better of each region's two ranks."""
+        rankings = [Segment.by_vector]
+        if self._probe.by_noun is not None:
+            rankings.append(Segment.by_noun)
+        ranks: dict[Region, int] = {}
+        for ranking in rankings:
+            parts = [ranking(segment, self._probe, depth) for segment in self._segments]
+            best = Candidates.best_of(parts, depth)
+            regions = zip(best.frames.tolist(), best.numbers.tolist(), strict=True)
+            for rank, region in enumerate(regions):
+                ranks[region] = min(rank, ranks.get(region, rank))
+        return ranks
+
+    def _score(self, regions: Sequence[Region]) -> None:
+        """Those of frames that have been removed get no logit."""
+        numbers_in = defaultdict[int, list[int]](list)
+        for frame, number in sorted(regions):
+            numbers_in[frame].append(number)
+        ids = list(numbers_in)
+        for start in range(0, len(ids), _FRAMES_AT_ONCE):
+            frames = self._catalogue.frames(ids[start : start + _FRAMES_AT_ONCE])
+            present = [(frame, number) for frame in frames for number in numbers_in[frame]]
+            packed = [self._packer.one_of(frames[frame].regions, n) for frame, n in present]
+            logits = self._scorer.logits(self._packer.unpack(packed))[:, self._query]
+            self._logits.update(zip(present, logits.tolist(), strict=True))
+            self._contents.update((frame, each.info.content) for frame, each in frames.items())
