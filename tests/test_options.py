@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from jnn_deploy import Detector, JnnError, Query
+from jnn_deploy.options.index import IndexKeywords, IndexOptions
 from jnn_deploy.options.model import as_keywords, declared
 from jnn_deploy.options.query import QueryKeywords, QueryOptions
 from jnn_deploy.options.search import Search, SearchKeywords
@@ -85,6 +86,7 @@ def test_one_new_field_reaches_python_the_commands_and_the_route():
         (SearchKeywords, {*declared(Search)} - NAMED_BY_EACH_METHOD),
         (StreamKeywords, {*declared(Search), *declared(StreamOptions)} - NAMED_BY_EACH_METHOD),
         (QueryKeywords, {*declared(QueryOptions)}),
+        (IndexKeywords, {*declared(IndexOptions)}),
     ],
 )
 def test_an_editor_is_shown_every_option_and_no_other(keywords, options):

@@ -19,14 +19,15 @@ import jnn_deploy
 import jnn_deploy.video
 from jnn_deploy import Detector, Gallery, Query, Recognizer
 from jnn_deploy.imaging.images import to_pixels
+from jnn_deploy.options.index import IndexKeywords
 from jnn_deploy.options.query import QueryKeywords
 from jnn_deploy.options.search import SearchKeywords
 from jnn_deploy.options.stream import StreamKeywords
-from tests.support import cases, clips, marks, plans
+from tests.support import clips, marks, plans, swatches
 from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
-COMMANDS = "bench count detect eval export info match report serve train".split()
+COMMANDS = "bench count detect eval export index info match report serve train".split()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CLASSES = {
     "jnn_deploy": [name for name in jnn_deploy.__all__ if name != "export_model"],
@@ -35,7 +36,8 @@ CLASSES = {
     "jnn_deploy.video": jnn_deploy.video.__all__,
 }
 KEYWORDS = {
-    f"Unpack[{each.__name__}]": each for each in (QueryKeywords, SearchKeywords, StreamKeywords)
+    f"Unpack[{each.__name__}]": each
+    for each in (IndexKeywords, QueryKeywords, SearchKeywords, StreamKeywords)
 }
 
 
@@ -204,16 +206,15 @@ def test_the_examples_run(work, monkeypatch, capsys, example, args, line, count)
     assert capsys.readouterr().out.replace("box 1.", "box 0.").count(line) == count
 
 
-def test_the_guides_commands_run(work, monkeypatch):
-    monkeypatch.setattr(
-        "jnn_deploy.detector.Detector", lambda *a, **k: Detector(cases.finder_engine())
-    )
+def test_the_guides_commands_run(work, case, monkeypatch):
+    kinds = swatches.Swatches(case("kinds"))
+    monkeypatch.setattr("jnn_deploy.detector.Detector", lambda *a, **k: swatches.detector(kinds))
     scene = marks.Scene((320, 200))
     scene.put("word", (90, 50), 120)
     scene.put("52", (220, 120), 70)
     corners = scene.put("7", (60, 150), 20)
     clips.write("match.mp4", [scene.pixels] * 5)
-    for folder in ("logos", "packs", "shelves"):
+    for folder in ("logos", "packs", "photos", "shelves"):
         (work / folder).mkdir()
     for path in ("shelves/a.png", "screen.png"):
         scene.picture.save(path)
@@ -229,11 +230,15 @@ def test_the_guides_commands_run(work, monkeypatch):
     tray, _, box = marks.tray(36, 14)
     tray.crop((box[0] - 36, box[1] - 36, *tray.size)).save("tray.png")
     plans.write(work, (100, 100), 4)
+    photo = swatches.picture({(1, 1): swatches.RED})
+    photo.save("photos/park.png")
+    photo.crop((31, 31, 65, 65)).save("rex.png")
     (work / "decisions.json").write_text('{"thresholds": {"word": 0.4}}')
     for name, *args in commands_in(ROOT / "docs" / "guides.md"):
         succeeds(name.removeprefix("jnn-"), *args)
     assert "match.mp4,word,0.500,1,5" in (work / "corrected/totals.csv").read_text()
     assert Query.load("taught/word.jnnq").conf == 0.4
+    assert len(list((work / "rex/crops/rex").iterdir())) == 1
     assert (work / "counts/counts.csv").read_text().split()[1] == "shelves/a.png,0,1"
     assert json.loads((work / "part.jsonl").read_text())["detections"][0]["angle"] == pytest.approx(
         90, abs=1

@@ -70,6 +70,7 @@ class Adding:
             with closing(embed(self._tasks())) as items:
                 self._store(items)
             self._remove_moved(set(absent))
+        self._remove_vanished_sources()
         self._catalogue.remove_unused_contents()
         segments.store_segments(self._catalogue, self._packer, with_last=True)
         return self._added
@@ -96,7 +97,6 @@ class Adding:
     def _remove_if_gone(self, paths: Sequence[str]) -> None:
         gone = [path for path in paths if scanning.is_gone(path, self._known[path].state)]
         self._catalogue.remove_files(gone)
-        self._catalogue.remove_sources(gone)
         self._added.removed += len(gone)
         unmounted = {self._known[path].state.mount for path in paths}
         for mount in sorted(each for each in unmounted if not os.path.ismount(each)):
@@ -107,6 +107,14 @@ class Adding:
         now = self._catalogue.files()
         arrived = {now[path].content for path in self._waiting if path in now}
         self._remove_if_gone([p for p in absent if p in now and now[p].content in arrived])
+
+    def _remove_vanished_sources(self) -> None:
+        """Those that no longer exist, and have no file left in the index."""
+        missing = {each for each in self._catalogue.sources() if not os.path.exists(each)}
+        if missing:
+            for path in self._catalogue.files():
+                missing -= {path, *map(str, Path(path).parents)}
+            self._catalogue.remove_sources(missing)
 
     def _expected_frames(self, path: str) -> int:
         if Path(path).suffix.lower() not in VIDEO_SUFFIXES or is_pipe(path):

@@ -24,7 +24,7 @@ from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.sources.readers import Reader, Reading, file_reader
 from jnn_deploy.sources.timed import TIME_TOLERANCE, Ended, TimedFrame
 
-REGIONS = 50  # that are kept of a frame, or of each of its tiles
+_REGIONS = 48  # that are kept of a frame, or of each of its tiles
 
 
 class Task(NamedTuple):
@@ -70,7 +70,7 @@ class Embedder:
     def _embedded(self, frame: _ResizedFrame) -> EmbeddedFrame:
         size = (frame.info.width, frame.info.height)
         parts = [
-            best_regions(self._engine, pixels, view, size, REGIONS) for view, pixels in frame.views
+            best_regions(self._engine, pixels, view, size, _REGIONS) for view, pixels in frame.views
         ]
         return EmbeddedFrame(frame.info, self._packer.pack(Regions.joined(parts)), frame.thumbnail)
 

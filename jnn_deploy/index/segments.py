@@ -6,6 +6,7 @@ out of date costs only time.
 
 import io
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,24 +25,18 @@ FRAMES = 1024  # ids in one segment
 _LEAST_STORED = 256  # frames: fewer are quick to scan as they are
 _LEAST_ALIVE = 0.9  # the share of its frames that must still exist, or it is made again
 _AXES = 128  # principal axes, which hold about 95% of the variance
-_BITS = 4  # for each
+_BITS = 4  # for each pair of them
 _MOST_SAMPLES = 16_384  # regions, from which the axes and their quantisers are fitted
 
 
+Region = tuple[int, int]  # a frame's id, and the region's number in it
+
+
 class Candidates(NamedTuple):
-    """Regions, each with a rough score."""
+    """Regions of one segment."""
 
-    scores: Floats
-    frames: NDArray[np.int64]
-    numbers: NDArray[np.int64]  # within the frame
-
-    @classmethod
-    def best_of(cls, parts: "list[Candidates]", count: int) -> "Candidates":
-        """Best first."""
-        scores, frames, numbers = (np.concatenate(field) for field in zip(*parts, strict=True))
-        best = _highest(scores, count)
-        best = best[np.argsort(-scores[best], kind="stable")]
-        return cls(scores[best], frames[best], numbers[best])
+    scores: Floats  # rough ones
+    positions: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Segment:
     nouns: NDArray[np.integer]
     objectness: NDArray[np.float16]
     centre: Floats  # the mean of the regions' linear features
-    axes: NDArray[np.floating]  # onto which the features less that mean are projected
+    axes: Floats  # onto which the features less that mean are projected
     vectors: "faiss.Index"
 
     @classmethod
@@ -66,12 +61,12 @@ class Segment:
         if compress:
             step = 1 + len(features) // _MOST_SAMPLES
             axes = _principal_axes(features[::step])
-            features = features @ axes.astype(np.float32)
+            features = features @ axes
             count = features.shape[1]
-            vectors = faiss.IndexPQFastScan(count, count, _BITS, faiss.METRIC_INNER_PRODUCT)
+            vectors = faiss.IndexPQFastScan(count, count // 2, _BITS, faiss.METRIC_INNER_PRODUCT)
             vectors.train(features[::step])
         else:
-            axes = np.eye(len(centre), dtype=np.float16)
+            axes = np.eye(len(centre), dtype=np.float32)
             vectors = faiss.IndexFlatIP(len(centre))
         vectors.add(features)
         return cls(
@@ -100,21 +95,42 @@ class Segment:
         return len(self.nouns)
 
     def by_vector(self, probe: Probe, count: int) -> Candidates:
-        projected = probe.weights[None] @ self.axes.astype(np.float32)
+        projected = probe.weights[None] @ self.axes
         (scores,), (positions,) = self.vectors.search(projected, min(count, len(self)))
         is_found = positions >= 0
         scores = scores[is_found] + self.centre @ probe.weights
-        return self._candidates(scores, positions[is_found])
+        return Candidates(scores, positions[is_found])
 
     def by_noun(self, probe: Probe, count: int) -> Candidates:
         assert probe.by_noun is not None
         scores = probe.by_noun[self.nouns] + self.objectness
         positions = _highest(scores, count)
-        return self._candidates(scores[positions], positions)
+        return Candidates(scores[positions], positions)
 
-    def _candidates(self, scores: Floats, positions: NDArray[np.int64]) -> Candidates:
+    def regions_at(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A row for each: its frame's id, and its number there."""
         owners = np.searchsorted(self.starts, positions, side="right") - 1
-        return Candidates(scores, self.frames[owners], positions - self.starts[owners])
+        return np.column_stack([self.frames[owners], positions - self.starts[owners]])
+
+
+def best_regions(
+    segments: Sequence[Segment],
+    ranking: Callable[[Segment, Probe, int], Candidates],
+    probe: Probe,
+    count: int,
+) -> list[Region]:
+    """Over all the segments, best first."""
+    parts = [ranking(segment, probe, count) for segment in segments]
+    scores = np.concatenate([part.scores for part in parts])
+    least = scores[_highest(scores, count)].min()
+    regions = np.concatenate(
+        [
+            segment.regions_at(part.positions[part.scores >= least])
+            for segment, part in zip(segments, parts, strict=True)
+        ]
+    )
+    best_first = np.argsort(-scores[scores >= least], kind="stable")[:count]
+    return [(frame, number) for frame, number in regions[best_first].tolist()]
 
 
 class LoadedSegments:
@@ -172,9 +188,13 @@ def _serves(stored: Extent | None, now: Extent) -> bool:
     return stored.last_frame >= now.last_frame and now.frames >= _LEAST_ALIVE * stored.frames
 
 
-def _principal_axes(centred: Floats) -> NDArray[np.float16]:
+def _principal_axes(centred: Floats) -> Floats:
+    """In pairs of a strong and a weak one, since each pair shares its bits."""
     _, axes = np.linalg.eigh(centred.T @ centred)
-    return axes[:, -_AXES:].astype(np.float16)
+    pairs = min(_AXES, len(axes)) // 2
+    strongest_first = axes[:, ::-1][:, : 2 * pairs]
+    order = np.column_stack([np.arange(pairs), np.arange(pairs, 2 * pairs)[::-1]]).ravel()
+    return strongest_first[:, order]
 
 
 def _highest(scores: Floats, count: int) -> NDArray[np.intp]:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from jnn_deploy.index.catalogue import Catalogue
 from jnn_deploy.index.packing import Packer
-from jnn_deploy.index.segments import Candidates, Segment
+from jnn_deploy.index.segments import Region, Segment, best_regions
 from jnn_deploy.methods.regions.stored import Scorer
 
-FIRST_DEPTH = 2048  # regions, by each of a probe's two rankings
+FIRST_DEPTH = 1024  # regions, by each of a probe's two rankings
 _FRAMES_AT_ONCE = 512  # whose regions are held in memory
-
-Region = tuple[int, int]  # a frame's id, and the region's number in it
 
 
 class Likely(NamedTuple):
@@ -72,10 +70,9 @@ class Shortlist:
             rankings.append(Segment.by_noun)
         ranks: dict[Region, int] = {}
         for ranking in rankings:
-            parts = [ranking(segment, self._probe, depth) for segment in self._segments]
-            best = Candidates.best_of(parts, depth)
-            regions = zip(best.frames.tolist(), best.numbers.tolist(), strict=True)
-            for rank, region in enumerate(regions):
+            for rank, region in enumerate(
+                best_regions(self._segments, ranking, self._probe, depth)
+            ):
                 ranks[region] = min(rank, ranks.get(region, rank))
         return ranks
 
@@ -88,7 +85,7 @@ class Shortlist:
         for start in range(0, len(ids), _FRAMES_AT_ONCE):
             frames = self._catalogue.frames(ids[start : start + _FRAMES_AT_ONCE])
             present = [(frame, number) for frame in frames for number in numbers_in[frame]]
-            packed = [self._packer.one_of(frames[frame].regions, n) for frame, n in present]
-            logits = self._scorer.logits(self._packer.unpack(packed))[:, self._query]
+            records = [self._packer.record(frames[frame].regions, n) for frame, n in present]
+            logits = self._scorer.logits(self._packer.decode(records))[:, self._query]
             self._logits.update(zip(present, logits.tolist(), strict=True))
             self._contents.update((frame, each.info.content) for frame, each in frames.items())

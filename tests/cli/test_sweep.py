@@ -42,6 +42,20 @@ def ray(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def test_an_index_is_the_same_from_a_cluster_and_a_bad_file_stops_no_other(case, tmp_path):
+    pytest.importorskip("faiss")
+    kinds = ["--engine", case("kinds") / "det.json", "--backend=onnxruntime", "--precision=fp32"]
+    sources = [clips.write("a.mp4", clips.moving(25)), BOX]
+    (tmp_path / "bad.png").write_text("no picture")
+    succeeds("index", "local", *sources, *kinds, "--threads=1")
+    spread = run("index", "spread", "bad.png", *sources, *kinds, "--ray", "stand-in")
+    assert (spread.exit_code, "bad.png is not an image" in spread.stderr) == (1, True)
+    find = ["--text", "a ball", "--top", 9, *kinds]
+    local = succeeds("detect", "--index", "local", *find).stdout
+    assert "a.mp4" in local
+    assert succeeds("detect", "--index", "spread", *find).stdout == local
+
+
 def test_a_sweep_gives_a_local_runs_results_and_skips_what_is_done(tmp_path):
     clips.write("a.mp4", clips.moving(4))
     succeeds("detect", *JOB, "a.mp4", "--jsonl", "local.jsonl")

@@ -113,3 +113,20 @@ def test_the_kinds_model_finds_alike_on_a_cluster(cluster, case, tmp_path):
     alone = (tmp_path / "alone.jsonl").read_text()
     assert '"query": "a ball"' in alone
     assert (tmp_path / "swept" / "still.jsonl").read_text() == alone
+
+
+def test_an_index_is_the_same_from_a_cluster(cluster, case, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    for seed in range(6):
+        Scene((192, 128), seed).picture.save(photos / f"{seed}.png")
+    clips.write(photos / "clip.mp4", clips.moving(25))
+    kinds = ["--engine", case("kinds") / "det.json", "--threads", "1"]
+    kinds += ["--backend", "onnxruntime", "--precision", "fp32"]
+    succeeds("index", tmp_path / "alone", photos, *kinds)
+    spread = [*script("index"), tmp_path / "spread", photos, *kinds, "--ray", cluster]
+    subprocess.run(spread, check=True)
+    find = ["--text", "a ball", "--top", 20, "--jsonl", "-", *kinds]
+    alone = succeeds("detect", "--index", tmp_path / "alone", *find).stdout
+    assert len(alone.splitlines()) > 6
+    assert succeeds("detect", "--index", tmp_path / "spread", *find).stdout == alone

@@ -36,6 +36,9 @@ class Regions(NamedTuple):
     def joined(cls, parts: Sequence["Regions"]) -> "Regions":
         return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
+    def at(self, rows: NDArray[np.intp]) -> "Regions":
+        return Regions(self.boxes[rows], self.vectors[rows], self.facts[rows], self.nouns[rows])
+
     @property
     def objectness(self) -> Floats:
         return self.facts[:, _OBJECTNESS]
@@ -96,8 +99,7 @@ class Scorer:
         self._engine = engine
         self._bound = bound
         self._vectors = ModelVectors.of(engine)
-        self._used_nouns = np.flatnonzero(bound.shares.any((0, 1)))
-        self._used_vectors = self._vectors.nouns[:, self._used_nouns]
+        self._needs_nouns = bool(bound.shares.any())
 
     def logits(self, regions: Regions) -> Floats:
         """[regions, queries]."""
@@ -110,7 +112,8 @@ class Scorer:
             count = len(vectors)
             inputs["vectors"][:count] = vectors
             inputs["facts"][:count] = regions.facts[part]
-            inputs["products"][:count, self._used_nouns] = vectors @ self._used_vectors
+            if self._needs_nouns:
+                np.matmul(vectors, self._vectors.nouns, out=inputs["products"][:count])
             outputs = self._engine.run("match", {**inputs, **self._bound.tensors})
             logits[part] = outputs["logits"][:count]
         return logits

@@ -2,6 +2,7 @@
 
 import { byId } from "../../_support/dom.js";
 import { ask, tell } from "./api.js";
+import { archive } from "./archive.js";
 import { counting } from "./counting.js";
 import { finding } from "./finding.js";
 import { chooseFile, known, loadQueries, setFinds } from "./queries.js";
@@ -9,12 +10,13 @@ import { openScene, scene, video } from "./scene.js";
 import { clearPicture, stage } from "./stage.js";
 import { loadSources, watching } from "./watching.js";
 
-const MODES = { find: finding, count: counting, watch: watching }, POLL_MS = 2000;
+const MODES = { find: finding, count: counting, watch: watching, archive }, POLL_MS = 2000;
 let mode = finding, wasReached = true;
 
 function chooseMode(name) {
   mode.leave();
   mode = MODES[name];
+  document.body.dataset.mode = name;
   for (const other of Object.keys(MODES)) byId(`mode-${other}`).className = other === name ? "primary" : "";
   for (const part of document.querySelectorAll("[data-modes]")) part.hidden = !part.dataset.modes.includes(name);
   Object.assign(stage, { marks: mode.marks, tool: mode.tool });
@@ -39,8 +41,12 @@ async function start() {
   byId("engine").textContent = health.engine;
   byId("threshold").value = health.conf;
   byId("exclusive").checked = byId("exclusive").defaultChecked = health.exclusive;
+  byId("mode-archive").hidden = !health.index;
   await loadQueries();
-  await chooseMode((await loadSources()).length && !scene.file ? "watch" : "find");
+  const hasCameras = (await loadSources()).length > 0;
+  if (scene.file) await chooseMode("find");
+  else if (hasCameras) await chooseMode("watch");
+  else await chooseMode(health.index ? "archive" : "find");
 }
 
 // The input is emptied, so that the same file can be chosen again.
