@@ -138,7 +138,7 @@ def main(
     identity_files = model_files(identity) if identity else []
     inputs = [*query_files, *unlike_files, *identity_files]
     if index:
-        outputs.check_for_index()
+        outputs.check_for_index(top)
     else:
         outputs.check(readers, inputs, model)
     with Detector(model, identity=identity, **engine._asdict()) as detector:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.command("jnn-index", cls=common.Command)
 @click.argument("folder", type=PATH, metavar="INDEX")
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
-@click.option("--recursive/--no-recursive", default=True, help="Take sub-folders. Default: yes.")
+@click.option("--recursive/--no-recursive", default=None, help="Take sub-folders. Default: yes.")
 @common.group("options", common.those_given, *option_flags.flags_of(IndexOptions))
 @click.option("--forget", is_flag=True, help="Remove these sources from the index.")
 @click.option("--rebuild", is_flag=True, help="Start again, from these and all earlier sources.")
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def main(
     folder: Path,
     sources: tuple[str, ...],
-    recursive: bool,
+    recursive: bool | None,
     options: IndexKeywords,
     forget: bool,
     rebuild: bool,

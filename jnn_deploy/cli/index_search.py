@@ -20,7 +20,7 @@ from jnn_deploy.index.archive import Index
 from jnn_deploy.index.catalogue import FILE_NAME
 from jnn_deploy.options.model import as_keywords
 from jnn_deploy.outputs.feeding import Feeder
-from jnn_deploy.outputs.sinks import Printed, drawn
+from jnn_deploy.outputs.sinks import Printed, drawn, match_name
 from jnn_deploy.query import Query
 from jnn_deploy.search.result import Result
 from jnn_deploy.sources.readers import Reader
@@ -45,10 +45,16 @@ def search_index(
 
     with common.on_signals(on_signal), lasting_progress("pictures", common.say) as progress:
         results = Index(folder).search(
-            detector, queries, top=top, progress=progress, stop=stop, **as_keywords(flags.options)
+            detector,
+            queries,
+            top=top,
+            passing_only=bool(flags.conf_by_query),
+            progress=progress,
+            stop=stop,
+            **as_keywords(flags.options),
         )
     passing = [result for result in results if not result.below_threshold]
-    _write(passing if flags.conf_by_query else results, outputs, [*inputs, folder / FILE_NAME])
+    _write(results, outputs, [*inputs, folder / FILE_NAME])
 
     misses = Misses(results.search)
     for result in [*results.nearest, *passing]:
@@ -60,8 +66,10 @@ def search_index(
 
 
 def _write(results: Sequence[Result], outputs: Outputs, inputs: Sequence[Path]) -> None:
-    sources = dict.fromkeys(result.source for result in results)
-    readers = [Reader(source, path=on_disk(Path(source)), still=True) for source in sources]
+    readers = [
+        Reader(match_name(result), path=on_disk(Path(result.source)), still=True)
+        for result in results
+    ]
     outputs.check(readers, inputs, model=None)
     if not results:
         outputs.write_no_results()

@@ -136,21 +136,30 @@ class Outputs:
             sinks.append(Printed(as_json=True))
         return sinks
 
-    def check_for_index(self) -> None:
-        """As far as can be known before the matches are."""
+    def check_for_index(self, top: int | None) -> None:
+        """The matches' names are not known yet, and a search may take hours."""
         if self.summary or self.show or self.makes_events:
             raise JnnError(
                 "--index gives matches, and no video to show, time or watch",
                 "use --save, or --jsonl and then jnn-report",
             )
-        if self.save:
-            self._save_template([], "jpg")
-        check_outputs([self._one_jsonl_file], [], self.force)
+        if "{source}" in str(self.jsonl):
+            raise JnnError("--index gives one list of matches", "give --jsonl one file")
+        check_outputs([self._jsonl_file], [], self.force)
+        if not self.save:
+            return
+        if top != 1 and not self._save_template([], "jpg").by_source:
+            raise JnnError(f"{self.save} can hold one match", "give a folder, or --top 1")
+        check_outputs([self._save_template([], "jpg").path("")], [], self.force)
+        if self.save.is_dir() and any(self.save.iterdir()) and not self.force:
+            raise JnnError(
+                f"{self.save} is not empty", "add --force to write there, or choose another folder"
+            )
 
     def write_no_results(self) -> None:
         """So that an earlier file is not taken for this run's."""
-        if self._one_jsonl_file:
-            write_whole(PathTemplate(self._one_jsonl_file).path(""), b"")
+        if self._jsonl_file:
+            write_whole(PathTemplate(self._jsonl_file).path(""), b"")
 
     def for_cluster(self) -> Path:
         """Where a sweep writes its results."""
@@ -166,10 +175,6 @@ class Outputs:
     @property
     def _jsonl_file(self) -> Path | None:
         return None if self.jsonl == STDOUT else self.jsonl
-
-    @property
-    def _one_jsonl_file(self) -> Path | None:
-        return None if "{source}" in str(self.jsonl) else self._jsonl_file
 
     def _check_events(self, readers: Sequence[Reader]) -> None:
         if all(reader.still for reader in readers):

@@ -12,8 +12,15 @@ from jnn_deploy._support.progress import Progress
 from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.errors import JnnError
 from jnn_deploy.index import scanning, segments
-from jnn_deploy.index.catalogue import Catalogue, EmbeddedFrame, FileState, Header
-from jnn_deploy.index.embedding import Finished, Progressed, Task
+from jnn_deploy.index.catalogue import (
+    Catalogue,
+    EmbeddedFrame,
+    FileState,
+    HashedFile,
+    Header,
+    Sources,
+)
+from jnn_deploy.index.embedding import Finished, Progressed, Reached, Task
 from jnn_deploy.index.packing import Packer
 from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.sources.folders import VIDEO_SUFFIXES
@@ -47,17 +54,21 @@ class Adding:
         self._known = catalogue.files()
         self._waiting: dict[str, FileState] = {}  # the files that may need embedding
         self._expected: dict[str, int] = {}  # how many frames each of them is likely to have
+        self._copies: dict[str, int] = {}  # by path, a content that another file brings
+        self._failed_paths: dict[int, str] = {}  # by content
         self._done_frames = 0  # of those that are finished
         self._reused_frames = 0  # of those that turned out to need no work
 
-    def run(self, sources: Sequence[str], recursive: bool, embed: Embed) -> Added:
+    def run(self, sources: Sources, embed: Embed) -> Added:
         present = self._present(sources)
-        scan = scanning.scan([each for each in present if os.path.exists(each)], recursive)
+        scan = scanning.scan({path: present[path] for path in filter(os.path.exists, present)})
         self._warn(*scan.warnings)
         self._fail(*scan.errors)
-        absent = [path for path in self._known if path not in scan.files]
-        scanned = set(present)
-        self._remove_if_gone([path for path in absent if scanning.lies_in(path, scanned)])
+        unseen = [path for path in self._known if path not in scan.files]
+        missed = [path for path in unseen if scanning.lies_in(path, present)]
+        absent_drives = scanning.absent_drives(self._known, self._catalogue.folder)
+        on_absent_drives = {path for path in missed if self._mount_of(path) in absent_drives}
+        self._remove_if_gone(set(missed) - on_absent_drives)
 
         for path, state in scan.files.items():
             known = self._known.get(path)
@@ -69,19 +80,25 @@ class Adding:
         if self._waiting:
             with closing(embed(self._tasks())) as items:
                 self._store(items)
-            self._remove_moved(set(absent))
+            self._settle_copies()
+            on_absent_drives -= self._remove_moved(unseen)
+        for mount in sorted(set(map(self._mount_of, on_absent_drives))):
+            self._warn(
+                f"The drive that was at {mount} seems not to be mounted, so its files stay in the "
+                "index. --forget (forget) removes them."
+            )
         self._remove_vanished_sources()
         self._catalogue.remove_unused_contents()
         segments.store_segments(self._catalogue, self._packer, with_last=True)
         return self._added
 
-    def _present(self, sources: Sequence[str]) -> list[str]:
+    def _present(self, sources: Sources) -> Sources:
         """Less those that may be on a drive that is not mounted, or that never were."""
-        present = []
-        for source in sources:
+        present = {}
+        for source, recursive in sources.items():
             is_file = os.path.isfile(source) or source in self._known
             if scanning.is_reachable(os.path.dirname(source) if is_file else source):
-                present.append(source)
+                present[source] = recursive
             elif any(scanning.lies_in(path, {source}) for path in self._known):
                 self._warn(
                     f"{source} is missing or empty, as if its drive were not mounted, so its files "
@@ -94,19 +111,21 @@ class Adding:
         self._catalogue.add_sources(present)
         return present
 
-    def _remove_if_gone(self, paths: Sequence[str]) -> None:
-        gone = [path for path in paths if scanning.is_gone(path, self._known[path].state)]
+    def _mount_of(self, path: str) -> str:
+        return self._known[path].state.mount
+
+    def _remove_if_gone(self, paths: Iterable[str]) -> set[str]:
+        """Returns those that were."""
+        gone = {path for path in paths if scanning.is_gone(path, self._known[path].state)}
         self._catalogue.remove_files(gone)
         self._added.removed += len(gone)
-        unmounted = {self._known[path].state.mount for path in paths}
-        for mount in sorted(each for each in unmounted if not os.path.ismount(each)):
-            self._warn(f"No drive is mounted at {mount}, so its files stay in the index.")
+        return gone
 
-    def _remove_moved(self, absent: set[str]) -> None:
-        """Files from outside this run's sources, whose content has turned up inside them."""
+    def _remove_moved(self, unseen: Sequence[str]) -> set[str]:
+        """Files that would have been kept, had their content not turned up at another path."""
         now = self._catalogue.files()
         arrived = {now[path].content for path in self._waiting if path in now}
-        self._remove_if_gone([p for p in absent if p in now and now[p].content in arrived])
+        return self._remove_if_gone(p for p in unseen if p in now and now[p].content in arrived)
 
     def _remove_vanished_sources(self) -> None:
         """Those that no longer exist, and have no file left in the index."""
@@ -124,18 +143,28 @@ class Adding:
         return count_frames(Path(path), StreamOptions(max_fps=self._max_fps)) or 1
 
     def _tasks(self) -> Iterator[Task]:
-        """One for each content that is not whole."""
+        """One for each content that is not whole. An embedder may draw them on its own thread."""
         begun = set()
         for batch in self._hashed_batches():
-            for (path, _, _), known in zip(batch, self._catalogue.link_files(batch), strict=True):
+            for path, known in self._catalogue.link_files(batch).items():
                 if known.is_whole or known.content in begun:
-                    self._added.reused += 1
+                    self._copies[path] = known.content
                     self._reused_frames += self._expected[path]
                 else:
                     begun.add(known.content)
                     yield Task(path, known.content, self._catalogue.last_frame_of(known.content))
 
-    def _hashed_batches(self) -> Iterator[list[tuple[str, FileState, str]]]:
+    def _settle_copies(self) -> None:
+        for path, content in self._copies.items():
+            if content in self._failed_paths:
+                cause = (
+                    f"{path} is a copy of {self._failed_paths[content]}, which could not be read"
+                )
+                self._fail(JnnError(cause, "copy it again"))
+            else:
+                self._added.reused += 1
+
+    def _hashed_batches(self) -> Iterator[list[HashedFile]]:
         """A little at a time, so that a file is still in the disk's cache when it is decoded."""
         batch = []
         began = time.monotonic()
@@ -144,7 +173,7 @@ class Adding:
                 self._fail(JnnError(f"{path} is a pipe or a device", "give a regular file"))
                 continue
             try:
-                batch.append((path, state, sha256(Path(path))))
+                batch.append(HashedFile(path, state, sha256(Path(path))))
             except OSError as error:
                 self._fail(scanning.unreadable(path, error))
             if time.monotonic() - began > _HASHING_SECONDS:
@@ -162,6 +191,8 @@ class Adding:
                 seconds_into_clip = 0.0
                 if isinstance(item, Finished):
                     self._finish(item, batch)
+                elif isinstance(item, Reached):
+                    seconds_into_clip = item.seconds
                 else:
                     batch.frames.append(item)
                     seconds_into_clip = item.info.until
@@ -176,12 +207,16 @@ class Adding:
         task = finished.task
         self._done_frames += self._expected[task.path]
         self._added.warnings += dict.fromkeys(finished.warnings)  # its reader has logged them
-        if not scanning.is_unchanged(task.path, self._waiting[task.path]):
+        error = finished.error
+        if not os.path.exists(task.path):  # its drive may have been unplugged, so its frames stay
+            error = JnnError(f"{task.path} vanished while it was read", "add it again")
+        elif not scanning.is_unchanged(task.path, self._waiting[task.path]):
             batch.write()
             self._catalogue.remove_frames_of(task.content)  # they may not be of that content
-            self._fail(JnnError(f"{task.path} changed while it was read", "add it again"))
-        elif finished.error:
-            self._fail(finished.error)
+            error = JnnError(f"{task.path} changed while it was read", "add it again")
+        if error:
+            self._failed_paths[task.content] = task.path
+            self._fail(error)
         else:
             batch.whole_contents.append(task.content)
             self._added.embedded += 1

@@ -6,8 +6,7 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.detector import Detector, Queries
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.images import Pixels
-from jnn_deploy.index import scanning, segments
+from jnn_deploy.index import rebuilding, scanning, segments
 from jnn_deploy.index.adding import Added, Adding, Embed
 from jnn_deploy.index.catalogue import FILE_NAME, Catalogue, Header
 from jnn_deploy.index.detecting import FrameDetector
@@ -70,7 +69,7 @@ class Index:
         sources: Paths,
         detector: Detector,
         *,
-        recursive: bool = True,
+        recursive: bool | None = None,
         rebuild: bool = False,
         progress: Progress = unwatched,
         embedder: Callable[[Header], Embed] | None = None,
@@ -78,16 +77,17 @@ class Index:
     ) -> Added:
         """Bring it up to date with these files and folders, or with none, with all that it has.
 
+        Sub-folders are taken unless `recursive` is false, now or when that source was last added.
         `rebuild` starts again from those and from all earlier sources. `options` are the fields of
         `IndexOptions`. `embedder` makes what embeds files in place of the detector, as a cluster.
         """
         given = checked(IndexOptions, options)
         paths = scanning.absolute_paths(_as_list(sources))
-        is_new = not self._catalogue.path.exists()
-        if is_new:
+        if not self._catalogue.path.exists():
             self._check_new(paths)
+            rebuild = False
         engine = detector.model_for("kind").engine
-        fresh = Header(
+        header = Header(
             uuid=uuid.uuid4().hex,
             model=model_key(engine),
             depth=len(ModelVectors.of(engine).mean),
@@ -95,18 +95,26 @@ class Index:
         )
         with self._writing():
             if rebuild:
-                paths = self._start_again(paths, fresh, given)
-            elif self._catalogue.header() is None:
-                self._catalogue.create(fresh, sources=[])
-            header = self._header(detector)
+                catalogue = rebuilding.prepared(self._catalogue, header, given, paths)
+            else:
+                catalogue = self._catalogue
+                if catalogue.header() is None:
+                    catalogue.create(header)
+            header = _checked_header(catalogue, detector)
             self._check_options(header.options, given)
+            earlier = catalogue.sources()
+            wanted = earlier if rebuild or not paths else {}
+            for path in paths:
+                wanted[path] = earlier.get(path, True) if recursive is None else recursive
             embed = embedder(header) if embedder else Embedder(engine, header.options)
-            adding = Adding(self._catalogue, header, progress)
-            return adding.run(paths or self._catalogue.sources(), recursive, embed)
+            added = Adding(catalogue, header, progress).run(wanted, embed)
+            if rebuild:
+                self._catalogue.replace_with(catalogue)
+        return added
 
     def forget(self, sources: Paths) -> int:
         """Remove these files, and all under these folders. Returns how many there were."""
-        header = self._header()
+        header = _checked_header(self._catalogue)
         paths = set(scanning.absolute_paths(_as_list(sources)))
         catalogue = self._catalogue
         with self._writing():
@@ -125,26 +133,27 @@ class Index:
         iou: float | None = None,
         *,
         top: int | None = None,
+        passing_only: bool = False,
         progress: Progress = unwatched,
         stop: threading.Event | None = None,
         **options: Unpack[SearchKeywords],
     ) -> IndexResults:
         """A `Result` for each match that passes its threshold, best first.
 
-        With `top`, only that many come; and unless `conf` is given, they come whatever their
-        score. Setting `stop` ends the reading of pictures, and what was found by then is given.
+        With `top`, only that many come; whatever their score, unless `conf` or `passing_only` is
+        given too. Setting `stop` ends the reading of pictures, and what was found by then is given.
         """
         search = Search.of({"conf": conf, "iou": iou, **options, "color": "bgr"}, ["top"])
         _refuse_views(search)
         if top is not None:
             COUNT.checked(top, "top")
-        header = self._header(detector)
+        header = _checked_header(self._catalogue, detector)
         current = self._segments.current(header)
         if not current:
             raise JnnError(f"the index {self.folder} holds no pictures", "add some with jnn-index")
         if not listed(queries):
             raise JnnError("there is nothing to look for", "give a query")
-        keeps_weak = top is not None and conf is None
+        keeps_weak = top is not None and conf is None and not passing_only
         frame_detector = FrameDetector(
             self._catalogue, Packer(header.depth), detector, listed(queries), search, keeps_weak
         )
@@ -159,7 +168,6 @@ class Index:
         )
         run.run()
         return IndexResults(
-            self._catalogue,
             frame_detector.search,
             matches=run.ranking.matches(),
             nearest=run.nearest.values(),
@@ -168,26 +176,15 @@ class Index:
 
     def check(self, detector: Detector) -> None:
         """Raise unless it exists, and can be searched with this detector's kinds model."""
-        self._header(detector)
+        _checked_header(self._catalogue, detector)
 
     def picture(self, frame_id: int) -> Pixels | None:
         """A frame in BGR, by the id that the server gives its clients. None if there is none."""
         frame = self._catalogue.frames([frame_id]).get(frame_id)
-        return next(read_frames(self._catalogue, [frame.info])) if frame else None
-
-    def _header(self, detector: Detector | None = None) -> Header:
-        header = self._catalogue.header()
-        if header is None:
-            raise JnnError(
-                f"there is no index in {self.folder}", "make one with jnn-index INDEX SOURCE..."
-            )
-        key = model_key(detector.model_for("kind").engine) if detector else header.model
-        if key != header.model:
-            raise JnnError(
-                f"the index {self.folder} was made with the model {header.model}, and not {key}",
-                f"use that one, or rebuild it with {self._catalogue.rebuild_command}",
-            )
-        return header
+        if frame is None:
+            return None
+        content = self._catalogue.contents([frame.info.content]).get(frame.info.content)
+        return next(read_frames(content, [frame.info])) if content else None
 
     def _check_new(self, sources: Sequence[str]) -> None:
         """Before anything is written, since the first argument may have been meant as a source."""
@@ -209,25 +206,6 @@ class Index:
                     f"the index {self.folder} was made with {name} {getattr(stored, name)}",
                     f"leave {name} out, or give it to {self._catalogue.rebuild_command}",
                 )
-
-    def _start_again(
-        self, sources: list[str], fresh: Header, given: Mapping[str, float]
-    ) -> list[str]:
-        """Empty it. Returns all its sources. What can be read of the old one is kept."""
-        with suppress(JnnError):
-            sources = list(dict.fromkeys([*self._catalogue.sources(), *sources]))
-            options = replace(self._header().options, **given)  # type: ignore[arg-type]
-            fresh = Header(fresh.uuid, fresh.model, fresh.depth, options)
-        if not sources:
-            raise JnnError(f"the sources of {self.folder} are not known", "give them too")
-        for source in sources:
-            if not (os.path.isfile(source) or scanning.is_reachable(source)):
-                raise JnnError(
-                    f"{source} is missing or empty, and a rebuild would lose its files",
-                    "mount its drive, or first remove it with jnn-index --forget",
-                )
-        self._catalogue.create(fresh, sources)
-        return sources
 
     def _unfinished_warnings(self) -> list[str]:
         count = self._catalogue.unfinished_files()
@@ -252,6 +230,21 @@ class Index:
             ) from None
         with lock:
             yield
+
+
+def _checked_header(catalogue: Catalogue, detector: Detector | None = None) -> Header:
+    header = catalogue.header()
+    if header is None:
+        raise JnnError(
+            f"there is no index in {catalogue.folder}", "make one with jnn-index INDEX SOURCE..."
+        )
+    key = model_key(detector.model_for("kind").engine) if detector else header.model
+    if key != header.model:
+        raise JnnError(
+            f"the index {catalogue.folder} was made with the model {header.model}, and not {key}",
+            f"use that one, or rebuild it with {catalogue.rebuild_command}",
+        )
+    return header
 
 
 def _as_list(sources: Paths) -> Sequence[PathLike]:

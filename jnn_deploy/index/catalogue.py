@@ -25,8 +25,10 @@ PRAGMA auto_vacuum = FULL;
 BEGIN;
 PRAGMA user_version = {FORMAT};
 CREATE TABLE header (json TEXT NOT NULL);
-CREATE TABLE sources (path BLOB PRIMARY KEY);
-CREATE TABLE contents (id INTEGER PRIMARY KEY, sha256 TEXT UNIQUE, is_whole INTEGER DEFAULT 0);
+CREATE TABLE sources (path BLOB PRIMARY KEY, is_recursive INTEGER);
+CREATE TABLE contents (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, sha256 TEXT UNIQUE, is_whole INTEGER DEFAULT 0
+);
 CREATE TABLE files (
     path BLOB PRIMARY KEY, content INTEGER REFERENCES contents,
     size INTEGER, modified INTEGER, changed INTEGER, mount BLOB
@@ -43,6 +45,8 @@ CREATE TABLE embeddings (
 CREATE TABLE segments (number INTEGER PRIMARY KEY, frames INTEGER, last_frame INTEGER, data BLOB);
 """
 _FRAME_COLUMNS = "content, number, time, until, duration, width, height"
+
+Sources = dict[str, bool]  # by absolute path, whether its sub-folders are taken
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -65,6 +69,17 @@ class KnownFile(NamedTuple):
     state: FileState
     content: int
     is_whole: bool  # all its frames are stored
+
+
+class HashedFile(NamedTuple):
+    path: str
+    state: FileState
+    sha256: str
+
+
+class Content(NamedTuple):
+    sha256: str
+    files: dict[str, FileState]  # that hold it, by path and in its order
 
 
 class FrameInfo(NamedTuple):
@@ -95,9 +110,10 @@ class Extent(NamedTuple):
 class Catalogue:
     """Each call has a connection of its own, so any thread may make one, and none holds a lock."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, name: str = FILE_NAME) -> None:
         self.folder = folder
-        self.path = folder / FILE_NAME
+        self.path = folder / name
+        self._journal = folder / f"{name}-journal"
 
     @property
     def rebuild_command(self) -> str:
@@ -120,23 +136,27 @@ class Catalogue:
             (text,) = db.execute("SELECT json FROM header").fetchone()
         return msgspec.json.decode(text, type=Header)
 
-    def create(self, header: Header, sources: Iterable[str]) -> None:
+    def create(self, header: Header) -> None:
         """In place of any that is there."""
-        for suffix in ("", "-journal"):
-            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
-        self.path.touch()
+        self._journal.unlink(missing_ok=True)
+        self.path.write_bytes(b"")
         with self._connected() as db:
             db.executescript(_SCHEMA)
             db.execute("INSERT INTO header VALUES (?)", [msgspec.json.encode(header).decode()])
-            db.executemany("INSERT INTO sources VALUES (?)", _as_rows(sources))
 
-    def sources(self) -> list[str]:
-        with self._connected() as db:
-            return [os.fsdecode(path) for (path,) in db.execute("SELECT path FROM sources")]
+    def replace_with(self, other: "Catalogue") -> None:
+        self._journal.unlink(missing_ok=True)  # or it would be rolled back into the other
+        other.path.replace(self.path)
 
-    def add_sources(self, paths: Iterable[str]) -> None:
+    def sources(self) -> Sources:
         with self._connected() as db:
-            db.executemany("INSERT OR IGNORE INTO sources VALUES (?)", _as_rows(paths))
+            rows = db.execute("SELECT path, is_recursive FROM sources").fetchall()
+        return {os.fsdecode(path): bool(is_recursive) for path, is_recursive in rows}
+
+    def add_sources(self, sources: Sources) -> None:
+        rows = [(os.fsencode(path), is_recursive) for path, is_recursive in sources.items()]
+        with self._connected() as db:
+            db.executemany("REPLACE INTO sources VALUES (?, ?)", rows)
 
     def remove_sources(self, paths: Iterable[str]) -> None:
         with self._connected() as db:
@@ -154,9 +174,9 @@ class Catalogue:
             for path, *state, content, is_whole in rows
         }
 
-    def link_files(self, files: Sequence[tuple[str, FileState, str]]) -> list[KnownFile]:
-        """Each is a path, its state, and the hash of its content."""
-        linked = []
+    def link_files(self, files: Iterable[HashedFile]) -> dict[str, KnownFile]:
+        """Give each the content that has its hash, which is added if it is new."""
+        linked = {}
         with self._connected() as db:
             for path, state, sha256 in files:
                 db.execute("INSERT OR IGNORE INTO contents (sha256) VALUES (?)", [sha256])
@@ -165,7 +185,7 @@ class Catalogue:
                 ).fetchone()
                 values = (os.fsencode(path), content, *state[:3], os.fsencode(state.mount))
                 db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", values)
-                linked.append(KnownFile(state, content, bool(is_whole)))
+                linked[path] = KnownFile(state, content, bool(is_whole))
         return linked
 
     def remove_files(self, paths: Iterable[str]) -> None:
@@ -176,20 +196,19 @@ class Catalogue:
         with self._connected() as db:
             db.execute("DELETE FROM contents WHERE id NOT IN (SELECT content FROM files)")
 
-    def files_of(self, contents: Iterable[int]) -> dict[int, dict[str, FileState]]:
-        """For each content, the files that hold it, by path and in its order."""
-        query = "SELECT path, size, modified, changed, mount FROM files WHERE content = ?"
+    def contents(self, ids: Iterable[int]) -> dict[int, Content]:
+        """Less those that no file holds any longer."""
+        query = (
+            "SELECT sha256, path, size, modified, changed, mount FROM files "
+            "JOIN contents ON content = id WHERE id = ? ORDER BY path"
+        )
+        contents: dict[int, Content] = {}
         with self._connected() as db:
-            rows = {content: sorted(db.execute(query, [content])) for content in contents}
-        return {
-            content: {os.fsdecode(path): _state(*state) for path, *state in files}
-            for content, files in rows.items()
-        }
-
-    def sha256_of(self, content: int) -> str | None:
-        with self._connected() as db:
-            found = db.execute("SELECT sha256 FROM contents WHERE id = ?", [content]).fetchone()
-        return found[0] if found else None
+            for content_id in ids:
+                for sha256, path, *state in db.execute(query, [content_id]):
+                    content = contents.setdefault(content_id, Content(sha256, files={}))
+                    content.files[os.fsdecode(path)] = _state(*state)
+        return contents
 
     def unfinished_files(self) -> int:
         with self._connected() as db:

@@ -65,18 +65,18 @@ class FrameDetector:
     ) -> Iterator[Hit]:
         """Less the frames that have been removed."""
         frames = self._catalogue.frames(ids)
-        files = self._catalogue.files_of({each.info.content for each in frames.values()})
+        contents = self._catalogue.contents({each.info.content for each in frames.values()})
         regions = self.packer.unpack([each.regions for each in frames.values()])
         logits = self.scorer.logits(regions)
         end = 0
         for frame, (info, packed, thumbnail) in frames.items():
             start = end
             end += self.packer.count(packed)
-            if files[info.content]:
+            if info.content in contents:
                 size = np.array([info.width, info.height] * 2, np.float32)
                 by_kind = partial(_rows, regions.boxes[start:end] * size, logits[start:end])
                 found = search.with_rows_by_kind(pixels, by_kind, self._floor)
-                yield Hit(frame, info, tuple(files[info.content]), found, thumbnail)
+                yield Hit(frame, info, contents[info.content], found, thumbnail)
 
 
 def _rows(boxes: Floats, logits: Floats, model: BoundModel, job: Job) -> Rows:

@@ -22,7 +22,7 @@ from jnn_deploy.options.index import IndexOptions
 from jnn_deploy.options.search import Search
 from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.sources.readers import Reader, Reading, file_reader
-from jnn_deploy.sources.timed import TIME_TOLERANCE, Ended, TimedFrame
+from jnn_deploy.sources.timed import TIME_TOLERANCE, TimedFrame
 
 _REGIONS = 48  # that are kept of a frame, or of each of its tiles
 
@@ -43,7 +43,13 @@ class Finished(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-Progressed = EmbeddedFrame | Finished
+class Reached(NamedTuple):
+    """How far a clip has been read, so that a long still scene shows progress too."""
+
+    seconds: float
+
+
+Progressed = EmbeddedFrame | Reached | Finished
 
 
 class _ResizedFrame(NamedTuple):
@@ -65,7 +71,7 @@ class Embedder:
         items = (item for task in tasks for item in self._read(task, stop))
         with closing(read_ahead(items, stop)) as ready:
             for item in ready:
-                yield item if isinstance(item, Finished) else self._embedded(item)
+                yield self._embedded(item) if isinstance(item, _ResizedFrame) else item
 
     def _embedded(self, frame: _ResizedFrame) -> EmbeddedFrame:
         size = (frame.info.width, frame.info.height)
@@ -74,7 +80,9 @@ class Embedder:
         ]
         return EmbeddedFrame(frame.info, self._packer.pack(Regions.joined(parts)), frame.thumbnail)
 
-    def _read(self, task: Task, stop: threading.Event) -> Iterator[_ResizedFrame | Finished]:
+    def _read(
+        self, task: Task, stop: threading.Event
+    ) -> Iterator[_ResizedFrame | Reached | Finished]:
         reader = Reader(task.path, path=Path(task.path))
         start = task.last_stored.until if task.last_stored else 0.0
         how = Reading(StreamOptions(start=start), stop, dpi=self._options.dpi)
@@ -90,8 +98,7 @@ class Embedder:
             reader = file_reader(Path(task.path), task.path)
             yield from (self._pages if reader.still else self._distinct_frames)(task, frames())
         except Exception as error:  # whatever a decoder raises is that file's fault
-            ended: Ended = reader.failed(error)
-            yield Finished(task, ended.error, tuple(warnings))
+            yield Finished(task, reader.failed(error).error, tuple(warnings))
         else:
             yield Finished(task, warnings=tuple(warnings))
 
@@ -100,7 +107,9 @@ class Embedder:
             if task.last_stored is None or page.index > task.last_stored.number:
                 yield self._resized(task, page, thumbnail=None)
 
-    def _distinct_frames(self, task: Task, frames: Iterable[TimedFrame]) -> Iterator[_ResizedFrame]:
+    def _distinct_frames(
+        self, task: Task, frames: Iterable[TimedFrame]
+    ) -> Iterator[_ResizedFrame | Reached]:
         """Each is given once its end is known, so a run that starts at that end gives the same.
 
         Of each step of time, only the first frame is looked at.
@@ -116,6 +125,7 @@ class Embedder:
             last_step = step
             thumbnail = thumbnails.thumbnail_of(cast(Frame, frame.image).bgr)
             if held and not thumbnails.is_distinct(cast(bytes, held.thumbnail), thumbnail):
+                yield Reached(frame.time)
                 continue
             if held:
                 yield held._replace(info=held.info._replace(until=frame.time))

@@ -1,6 +1,6 @@
 """The pixels of an index's frames, read from their files only when they are wanted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from jnn_deploy._support.names import encodable
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.frames import Frame
 from jnn_deploy.imaging.images import Pixels, read_pages, to_pixels
-from jnn_deploy.index.catalogue import Catalogue, FileState, FrameInfo
+from jnn_deploy.index.catalogue import Content, FrameInfo
 from jnn_deploy.index.scanning import is_unchanged
 from jnn_deploy.sources import pdf
 
@@ -17,11 +17,11 @@ from jnn_deploy.sources import pdf
 class IndexedFrame(Frame):
     """What a result from an index has in place of pixels."""
 
-    def __init__(self, catalogue: Catalogue, frame_id: int, info: FrameInfo) -> None:
+    def __init__(self, frame_id: int, content: Content, info: FrameInfo) -> None:
         self.id = frame_id
         self.shape = (info.height, info.width, 3)
         self.scaled = {}
-        self._catalogue = catalogue
+        self._content = content
         self._info = info
 
     @property
@@ -30,16 +30,15 @@ class IndexedFrame(Frame):
 
     @property
     def bgr(self) -> Pixels:
-        return next(read_frames(self._catalogue, [self._info]))
+        return next(read_frames(self._content, [self._info]))
 
     def convert(self) -> None:
         """Nothing is read ahead of time."""
 
 
-def read_frames(catalogue: Catalogue, frames: Sequence[FrameInfo]) -> Iterator[Pixels]:
-    """In BGR. The frames are of one content, and in its order."""
-    content = frames[0].content
-    path = _file_with(catalogue, content, catalogue.files_of([content])[content])
+def read_frames(content: Content, frames: Sequence[FrameInfo]) -> Iterator[Pixels]:
+    """In BGR. The frames are in the content's order."""
+    path = _file_with(content)
     if frames[0].duration:
         from jnn_deploy.sources.decoding import frames_at  # it loads FFmpeg
 
@@ -54,17 +53,17 @@ def read_frames(catalogue: Catalogue, frames: Sequence[FrameInfo]) -> Iterator[P
                 yield to_pixels(page)
 
 
-def _file_with(catalogue: Catalogue, content: int, files: Mapping[str, FileState]) -> Path:
+def _file_with(content: Content) -> Path:
     """One that still holds what was indexed. No other file is ever read, or shown to a client."""
-    for path, state in files.items():
+    for path, state in content.files.items():
         with suppress(OSError):
-            if is_unchanged(path, state) or _has_hash(path, catalogue.sha256_of(content)):
+            if is_unchanged(path, state) or _has_hash(path, content.sha256):
                 return Path(path)
     raise JnnError(
-        f"{encodable(next(iter(files), 'a file'))} is missing, or has changed since it was indexed",
+        f"{encodable(min(content.files))} is missing, or has changed since it was indexed",
         "mount its drive, or run jnn-index again",
     )
 
 
-def _has_hash(path: str, expected: str | None) -> bool:
+def _has_hash(path: str, expected: str) -> bool:
     return not is_pipe(path) and sha256(Path(path)) == expected

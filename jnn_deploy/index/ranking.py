@@ -11,7 +11,7 @@ import numpy as np
 from jnn_deploy.geometry import rows as row
 from jnn_deploy.geometry.boxes import overlap
 from jnn_deploy.index import thumbnails
-from jnn_deploy.index.catalogue import FrameInfo
+from jnn_deploy.index.catalogue import Content, FrameInfo
 from jnn_deploy.search.nearest import Found
 
 _SAME_PLACE = 0.5  # the IoU from which two frames' boxes may be on one object
@@ -22,7 +22,7 @@ _NEIGHBOURS = 4  # hits on each side in time, with which a frame of a clip is co
 class Hit:
     frame: int
     info: FrameInfo
-    paths: tuple[str, ...]  # of the files that hold it
+    content: Content
     found: Found
     thumbnail: bytes | None = None
     below_threshold: bool = False  # then its one row is no detection, but its best candidate
@@ -65,7 +65,7 @@ class Ranking:
         matches = []
         for group in groups:
             best = max(group, key=lambda hit: (hit.logit, -hit.info.number))
-            matches += [Match(best, path, _spans(group)) for path in best.paths]
+            matches += [Match(best, path, _spans(group)) for path in best.content.files]
         matches.sort(key=lambda match: (-match.hit.logit, match.path, match.hit.info.number))
         return matches[: self._top]
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from jnn_deploy._support.names import encodable
-from jnn_deploy.index.catalogue import Catalogue
 from jnn_deploy.index.pictures import IndexedFrame
 from jnn_deploy.index.ranking import Hit, Match
 from jnn_deploy.search.bound import BoundSearch
@@ -17,7 +16,6 @@ class IndexResults(list[Result]):
 
     def __init__(
         self,
-        catalogue: Catalogue,
         search: BoundSearch,
         matches: Sequence[Match],
         nearest: Iterable[Hit],
@@ -25,20 +23,19 @@ class IndexResults(list[Result]):
     ) -> None:
         self.search = search
         self.warnings = tuple(warnings)
-        self._catalogue = catalogue
         super().__init__(
             replace(self._result(hit, path), rank=rank, times=times)
             for rank, (hit, path, times) in enumerate(matches, 1)
         )
         # For each query, the frame in which it scored best, even if nothing was found there.
-        self.nearest = [self._result(hit, hit.paths[0]) for hit in nearest]
+        self.nearest = [self._result(hit, min(hit.content.files)) for hit in nearest]
 
     def _result(self, hit: Hit, path: str) -> Result:
         timed = TimedFrame(
             source=encodable(path),
             index=hit.info.number,
             time=hit.info.time,
-            image=IndexedFrame(self._catalogue, hit.frame, hit.info),
+            image=IndexedFrame(hit.frame, hit.content, hit.info),
             duration=hit.info.duration,
             warnings=self.warnings,
         )

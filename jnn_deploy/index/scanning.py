@@ -1,14 +1,15 @@
 """Which files a source has now, and which of an index's files are really gone."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from jnn_deploy._support.files import PathLike, expanded
 from jnn_deploy._support.names import encodable, on_disk
 from jnn_deploy.errors import JnnError
-from jnn_deploy.index.catalogue import FileState
+from jnn_deploy.index.catalogue import FileState, KnownFile, Sources
 from jnn_deploy.sources import addresses, folders
 
 
@@ -26,14 +27,21 @@ def absolute_paths(sources: Iterable[PathLike]) -> list[str]:
         if not isinstance(source, (str, os.PathLike)) or addresses.is_address(os.fspath(source)):
             raise JnnError("an index holds files, and not cameras or frames", "give a folder")
         path = on_disk(Path(source))
-        paths += [os.path.realpath(each) for each in expanded(path) or [path]]
+        paths += map(_absolute, expanded(path) or [path])
     return list(dict.fromkeys(paths))
 
 
-def scan(sources: Sequence[str], recursive: bool) -> Scan:
+def _absolute(path: Path) -> str:
+    """A link to a file stays a link, as it does when it is met in a folder."""
+    if os.path.isfile(path):
+        return os.path.join(os.path.realpath(path.parent), path.name)
+    return os.path.realpath(path)
+
+
+def scan(sources: Sources) -> Scan:
     found = Scan()
     mounts: dict[str, str] = {}  # by folder
-    for source in sources:
+    for source, recursive in sources.items():
         is_folder = os.path.isdir(source)
         for path in _media_in(source, recursive, found) if is_folder else [source]:
             folder = os.path.dirname(path)
@@ -83,7 +91,23 @@ def is_gone(path: str, state: FileState) -> bool:
     return False
 
 
-def lies_in(path: str, sources: set[str]) -> bool:
+def absent_drives(known: Mapping[str, KnownFile], index_folder: Path) -> set[str]:
+    """The mount points that have no drive now, or one with none of the known files.
+
+    That may be another card in the same reader. The index's own drive is surely the same.
+    """
+    paths_by_mount = defaultdict[str, list[str]](list)
+    for path, file in known.items():
+        paths_by_mount[file.state.mount].append(path)
+    paths_by_mount.pop(_mount_of(os.path.realpath(index_folder)), None)
+    return {
+        mount
+        for mount, paths in paths_by_mount.items()
+        if not (os.path.ismount(mount) and any(map(os.path.lexists, paths)))
+    }
+
+
+def lies_in(path: str, sources: Container[str]) -> bool:
     return path in sources or any(str(folder) in sources for folder in Path(path).parents)
 
 

@@ -19,7 +19,7 @@ from jnn_deploy.index.catalogue import Catalogue, FrameInfo
 from jnn_deploy.index.detecting import FrameDetector
 from jnn_deploy.index.ranking import Hit, Ranking
 from jnn_deploy.index.segments import Segment
-from jnn_deploy.index.shortlist import Likely, Shortlist
+from jnn_deploy.index.shortlist import Likely, Round, Shortlist
 
 log = logging.getLogger("jnn_deploy")
 LEAST_JUDGED = 48  # frames, for a query by instance
@@ -72,35 +72,37 @@ class IndexSearch:
         self._tell_of_unread()
 
     def _search_by_kind(self, class_id: int) -> None:
-        """It goes deeper until the latter half of the rough rankings has nothing to add."""
+        """Wanted regions grow rarer down a rough ranking, so it stops when half of one has none."""
         for shortlist in self._shortlist(class_id).rounds():
-            self._look_without_pictures(shortlist[:1])  # to tell how near it came
-            wanted = self._wanted(shortlist, class_id)
+            self._look_without_pictures(shortlist.frames[:1])  # to tell how near it came
+            wanted = self._wanted(shortlist.frames, class_id)
             for start in range(0, len(wanted), _FRAMES_AT_ONCE):
                 batch = wanted[start : start + _FRAMES_AT_ONCE]
                 self._look_without_pictures(self._wanted(batch, class_id))  # the bar may have risen
-            is_deep_enough = not any(each.is_deep for each in self._wanted(shortlist, class_id))
-            if shortlist and is_deep_enough:
+            if shortlist.deep and not self._wanted(shortlist.deep, class_id):
                 return
 
     def _judge_likeliest(self, class_id: int) -> None:
-        """It goes on until the latter half of the frames that were judged has nothing to add."""
-        frames = _each_once(self._shortlist(class_id).rounds())
+        """It goes on to twice the rank of the last frame in which the object was found."""
+        likeliest = _each_once(self._shortlist(class_id).rounds())
         judged: list[Likely] = []
-        count = max(LEAST_JUDGED, self._top or 0)
-        while not self._stop.is_set() and (more := list(islice(frames, count - len(judged)))):
+        to_judge = max(LEAST_JUDGED, self._top or 0)
+        while len(judged) < to_judge and not self._stop.is_set():
+            more = list(islice(likeliest, to_judge - len(judged)))
+            if not more:
+                return
             stored = self._catalogue.frames(each.frame for each in more)
             self._look_at_pictures({frame: each.info for frame, each in stored.items()})
             judged += [each._replace(logit=self._logit(each.frame, class_id)) for each in more]
-            threshold = self._detector.thresholds[class_id]
-            wanted = {each for each in self._wanted(judged, class_id) if each.logit > threshold}
-            last = max((n for n, each in enumerate(judged, 1) if each in wanted), default=0)
-            count = max(count, 2 * last)
+            passing = [each for each in judged if each.logit > self._detector.thresholds[class_id]]
+            if found := self._wanted(passing, class_id):
+                last_rank = judged.index(found[-1]) + 1
+                to_judge = max(to_judge, 2 * last_rank)
 
     def _search_every_picture(self, class_ids: Sequence[int]) -> None:
         """The kinds model says only which come first."""
         infos = self._catalogue.frame_infos()
-        likely = [each for n in class_ids for each in next(self._shortlist(n).rounds())]
+        likely = [each for n in class_ids for each in next(self._shortlist(n).rounds()).frames]
         likely.sort(key=lambda each: -each.logit)
         first = {each.frame: infos[each.frame] for each in likely if each.frame in infos}
         self._look_at_pictures(first | infos, tells_time=True)
@@ -150,9 +152,13 @@ class IndexSearch:
         ids_by_content = defaultdict[int, list[int]](list)
         for frame, info in frames.items():
             ids_by_content[info.content].append(frame)
-        for ids in map(sorted, ids_by_content.values()):
+        for content_id, ids in ids_by_content.items():
+            ids.sort()
+            content = self._catalogue.contents([content_id]).get(content_id)
+            if content is None:  # it has just been removed
+                continue
             try:
-                read = pictures.read_frames(self._catalogue, [frames[frame] for frame in ids])
+                read = pictures.read_frames(content, [frames[frame] for frame in ids])
                 yield from zip(ids, read, strict=False)
             except JnnError as error:
                 self._unread.append(error)
@@ -199,10 +205,10 @@ class IndexSearch:
         log_warning(warning)
 
 
-def _each_once(rounds: Iterator[list[Likely]]) -> Iterator[Likely]:
+def _each_once(rounds: Iterator[Round]) -> Iterator[Likely]:
     seen = set()
     for shortlist in rounds:
-        for each in shortlist:
+        for each in shortlist.frames:
             if each.frame not in seen:
                 seen.add(each.frame)
                 yield each

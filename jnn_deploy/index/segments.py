@@ -113,7 +113,7 @@ class Segment:
         return np.column_stack([self.frames[owners], positions - self.starts[owners]])
 
 
-def best_regions(
+def top_ranked(
     segments: Sequence[Segment],
     ranking: Callable[[Segment, Probe, int], Candidates],
     probe: Probe,

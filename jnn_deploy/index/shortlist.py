@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jnn_deploy.index.catalogue import Catalogue
 from jnn_deploy.index.packing import Packer
-from jnn_deploy.index.segments import Region, Segment, best_regions
+from jnn_deploy.index.segments import Region, Segment, top_ranked
 from jnn_deploy.methods.regions.stored import Scorer
 
 FIRST_DEPTH = 1024  # regions, by each of a probe's two rankings
@@ -17,7 +17,13 @@ class Likely(NamedTuple):
     frame: int
     content: int
     logit: float  # the exact one, of the best of its regions that were scored
-    is_deep: bool  # that region was in the latter half of a rough ranking
+
+
+class Round(NamedTuple):
+    """Frames, best first."""
+
+    frames: list[Likely]
+    deep: list[Likely]  # by only the regions in the latter half of a rough ranking
 
 
 class Shortlist:
@@ -38,8 +44,8 @@ class Shortlist:
         self._logits: dict[Region, float] = {}
         self._contents: dict[int, int] = {}  # by frame
 
-    def rounds(self) -> Iterator[list[Likely]]:
-        """Each is best first, and goes twice as deep as the one before. The last has all frames."""
+    def rounds(self) -> Iterator[Round]:
+        """Each goes twice as deep as the one before. The last has all frames."""
         regions = sum(map(len, self._segments))
         depth = FIRST_DEPTH
         while True:
@@ -48,20 +54,20 @@ class Shortlist:
                 return
             depth *= 2
 
-    def _to_depth(self, depth: int) -> list[Likely]:
+    def _to_depth(self, depth: int) -> Round:
         ranks = self._rough_ranks(depth)
         self._score([region for region in ranks if region not in self._logits])
         scored = [region for region in ranks if region in self._logits]
         scored.sort(key=lambda region: (-self._logits[region], region))
-        by_frame: dict[int, Likely] = {}
-        for region in scored:
-            frame, _ = region
-            if frame not in by_frame:
-                is_deep = ranks[region] >= depth // 2
-                by_frame[frame] = Likely(
-                    frame, self._contents[frame], self._logits[region], is_deep
-                )
-        return list(by_frame.values())
+        deep = [region for region in scored if ranks[region] >= depth // 2]
+        return Round(self._frames_of(scored), self._frames_of(deep))
+
+    def _frames_of(self, regions: Sequence[Region]) -> list[Likely]:
+        """Each by its first region."""
+        logits: dict[int, float] = {}
+        for frame, number in regions:
+            logits.setdefault(frame, self._logits[frame, number])
+        return [Likely(frame, self._contents[frame], logit) for frame, logit in logits.items()]
 
     def _rough_ranks(self, depth: int) -> dict[Region, int]:
         """The better of each region's two ranks."""
@@ -70,9 +76,7 @@ class Shortlist:
             rankings.append(Segment.by_noun)
         ranks: dict[Region, int] = {}
         for ranking in rankings:
-            for rank, region in enumerate(
-                best_regions(self._segments, ranking, self._probe, depth)
-            ):
+            for rank, region in enumerate(top_ranked(self._segments, ranking, self._probe, depth)):
                 ranks[region] = min(rank, ranks.get(region, rank))
         return ranks
 

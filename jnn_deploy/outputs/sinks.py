@@ -194,6 +194,16 @@ def where_found(result: Result) -> str:
     return result.source
 
 
+def match_name(result: Result) -> str:
+    """The source of a match in an index, with its time or its page before the suffix."""
+    stem, suffix = os.path.splitext(result.source)
+    if result.times:
+        return f"{stem}-{result.time:.2f}s{suffix}"
+    if result.index > 0:
+        return f"{stem}-page{result.index + 1}{suffix}"
+    return result.source
+
+
 def _readable_lines(result: Result) -> list[str]:
     found = result.detections
     where = where_found(result)
@@ -214,7 +224,7 @@ def _described(found: Detections, n: int) -> str:
 
 
 class Pictures(Sink):
-    """Each still picture, and each match in an indexed clip, with its boxes."""
+    """Each still picture, and each match in an index, with its boxes."""
 
     by_source = True
 
@@ -230,13 +240,14 @@ class Pictures(Sink):
         self._draw = draw
 
     def write(self, result: Result) -> None:
-        if not (is_still(result) or result.times) or result.source in self._left_out:
+        if result.rank:
+            path = self._pattern.path(match_name(result))
+        elif not is_still(result) or result.source in self._left_out:
             return
-        path = self._pattern.path(result.source)
-        if result.times:
-            path = unused(path.with_stem(f"{path.stem}-{result.time:.2f}s"))
-        elif result.index > 0:
-            path = unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
+        else:
+            path = self._pattern.path(result.source)
+            if result.index > 0:
+                path = unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
         drawing.save_picture(self._draw(result), path)
 
 

@@ -135,15 +135,16 @@ class _Searcher:
         if not parts:
             raise JnnError("there is nothing to look for", "give words, or an example picture")
         query = functools.reduce(Query.joined, parts)
-        if query.match == "appearance":
+        match = given.match or query.match
+        if match == "appearance":
             raise JnnError(
                 f"{query.name!r} matches by appearance, for which every picture must be searched",
-                "change its match, or use jnn-detect --index",
+                "give match=kind or match=instance, or use jnn-detect --index",
             )
         negatives = [self._example_at(each) for each in rejected]
         return replace(
             query,
-            match=given.match or query.match,
+            match=match,
             conf=self._service.search.conf if query.conf is None else query.conf,
             unlike=(*query.unlike, *(each.pictures[0] for each in negatives)),
             unlike_embeddings=(*query.unlike_embeddings, *(n.embeddings[0] for n in negatives)),

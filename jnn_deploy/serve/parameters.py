@@ -18,7 +18,7 @@ _MOST_MATCHES = 1000
 
 BoxText = Annotated[str, Field(pattern=r"^-?[0-9.]+(,-?[0-9.]+){3}$", examples=["0,0,200,80"])]
 # The id of a picture in the index, and a box in it.
-IndexedBox = Annotated[
+IndexedBoxText = Annotated[
     str, Field(pattern=r"^[0-9]{1,15}:-?[0-9.]+(,-?[0-9.]+){3}$", examples=["7:0,0,200,80"])
 ]
 
@@ -118,8 +118,8 @@ class IndexParameters(Strict):
     words: str | None = Field(None, description="A description of the object.")
     box: BoxText | None = Field(None, description="Cuts the example out of the body.")
     query: str | None = Field(None, description="A stored query.")
-    like: list[IndexedBox] = Field([], max_length=_MOST_INDEXED_BOXES, description="Examples.")
-    unlike: list[IndexedBox] = Field(
+    like: list[IndexedBoxText] = Field([], max_length=_MOST_INDEXED_BOXES, description="Examples.")
+    unlike: list[IndexedBoxText] = Field(
         [], max_length=_MOST_INDEXED_BOXES, description="What it is not."
     )
     match: Literal["kind", "instance"] | None = Field(

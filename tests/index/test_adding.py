@@ -103,9 +103,84 @@ def test_a_drive_inside_a_source_stays_and_a_plain_folder_goes(
     shutil.rmtree(photos / "folder")
     added = index.add(photos, detector)
     assert found(index, detector) == ["photos/here.png", "photos/drive/0.png"]
-    assert added.warnings == [
-        f"No drive is mounted at {photos / 'drive'}, so its files stay in the index."
-    ]
+    assert added.warnings[0].startswith(f"The drive that was at {photos / 'drive'} seems not")
+    with pytest.raises(JnnError, match="drive is missing or empty, and a rebuild would lose"):
+        index.add([], detector, rebuild=True)
+
+
+def test_another_card_in_the_same_reader_deletes_nothing(index, detector, photos, monkeypatch):
+    is_mount = os.path.ismount
+    monkeypatch.setattr(os.path, "ismount", lambda path: Path(path) == photos or is_mount(path))
+    write(photos, 2)
+    index.add(photos, detector)
+    photos.rename("first card")
+    photos.mkdir()
+    picture({(0, 0): RED}).save(photos / "other.png")
+    assert counts(index.add(photos, detector)) == (1, 0, 0, 0)
+    assert len(found(index, detector)) == 3
+
+
+def test_sub_folders_stay_out_of_a_source_that_was_added_without_them(index, detector, photos):
+    write(photos, 1)
+    write(photos / "private", 3)
+    index.add(photos, detector, recursive=False)
+    for sources, rebuild in (([], False), (photos, False), ([], True)):
+        index.add(sources, detector, rebuild=rebuild)
+        assert found(index, detector) == ["photos/0.png"]
+
+
+def test_forgetting_a_link_keeps_its_target(index, detector, photos):
+    write(photos, 1)
+    (photos / "link.png").symlink_to("0.png")
+    index.add(photos, detector)
+    index.forget(photos / "link.png")
+    assert found(index, detector) == ["photos/0.png"]
+
+
+def test_a_result_never_gives_another_files_pixels(index, detector, photos):
+    write(photos, 1)
+    index.add(photos, detector)
+    (result,) = index.search(detector, BALL)
+    picture().save(photos / "0.png")
+    index.add([], detector, rebuild=True)
+    with pytest.raises(JnnError, match="has changed since it was indexed"):
+        result.frame  # noqa: B018
+
+
+def test_a_rebuild_that_is_cut_short_keeps_the_old_index_and_goes_on(
+    index, detector, model, photos
+):
+    write(photos, 4)
+    index.add(photos, detector)
+
+    def interrupt(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        index.add([], detector, rebuild=True, progress=interrupt)
+    assert len(found(index, detector)) == 4
+    assert counts(index.add([], detector, rebuild=True)) == (1, 0, 3, 0)
+    assert (len(found(index, detector)), model.frames) == (4, 8)
+    assert sorted(os.listdir("archive")) == [".lock", "index.db"]
+
+
+def test_a_clip_whose_drive_is_unplugged_keeps_its_frames(index, detector, photos):
+    clips.write(photos / "clip.mp4", [swatches.frame({(n // 10 % 4, 0): RED}) for n in range(80)])
+
+    def unplug(done, total):
+        if done == 3:
+            photos.rename("elsewhere")
+
+    assert "vanished" in str(index.add(photos, detector, progress=unplug).errors[0])
+    assert len(index) >= 3
+
+
+def test_a_still_scene_shows_progress(index, detector, photos):
+    clips.write(photos / "clip.mp4", [swatches.frame()] * 50)
+    told = []
+    index.add(photos, detector, progress=lambda done, total: told.append((done, total)))
+    assert sorted(set(told)) == [(n, 5) for n in range(6)]
 
 
 def test_bad_files_are_named_each_time_and_the_others_go_on(index, detector, photos):
@@ -113,14 +188,16 @@ def test_bad_files_are_named_each_time_and_the_others_go_on(index, detector, pho
     index.add(photos, detector)
     (photos / "0.png").write_text("no picture now")
     (photos / "empty.mp4").touch()
+    (photos / "void.jpg").touch()
     (photos / "link.jpg").symlink_to("nowhere")
     os.mkfifo(photos / "pipe.png")
     for _ in range(2):
         errors = " ".join(map(str, index.add(photos, detector).errors))
-        assert all(name in errors for name in ("0.png", "empty.mp4", "link.jpg", "pipe.png"))
+        for name in ("0.png", "empty.mp4", "void.jpg", "link.jpg", "pipe.png"):
+            assert name in errors
     results = index.search(detector, BALL)
     assert [Path(result.source).name for result in results] == ["1.png", "2.png"]
-    assert "may be missing: 2" in results.warnings[0]
+    assert "may be missing: 3" in results.warnings[0]
 
 
 def test_a_name_that_is_not_utf_8_is_found_and_read(index, detector, photos):
@@ -184,7 +261,7 @@ def test_a_full_disk_loses_only_the_batch_at_hand(index, detector, photos, monke
 
 
 KILLED = """
-import os, signal, sys
+import os, signal, sys, threading
 from pathlib import Path
 from jnn_deploy import Index
 from jnn_deploy.index import adding, segments
@@ -204,6 +281,7 @@ def count_down(frame, event, function):
 
 with swatches.detector(swatches.Swatches(Path(sys.argv[1]))) as detector:
     sys.setprofile(count_down)
+    threading.setprofile(count_down)
     Index("archive").add("photos", detector, max_fps=2)
 """
 

@@ -64,6 +64,32 @@ def test_matches_are_printed_best_first_and_weak_ones_are_marked(photos):
         assert len(succeeds("detect", *FIND, "--top", 7, "--conf", conf).stdout.splitlines()) == 6
 
 
+def test_weak_matches_take_no_place_from_a_query_with_a_lower_threshold():
+    strict = ["--text", "rare=a red thing", "--conf", "rare=0.999", "--conf", "ball=0.5"]
+    lines = succeeds("detect", *FIND, *strict, "--top", 2).stdout.splitlines()
+    assert [": ball 0.9" in line for line in lines] == [True, True]
+
+
+def test_a_match_that_was_wrong_is_taught(photos):
+    swatches.swatch(RED).save("rex.png")
+    picture({(2, 2): (200, 128, 128)}).save(photos / "fido.png")
+    succeeds("index", "archive")
+
+    def find(query, results):
+        succeeds(
+            "detect", "--index=archive", "--match=instance", "--query", query, "--jsonl", results
+        )
+        return {Path(r["source"]).name: r for r in map(json.loads, Path(results).open())}
+
+    fido = find("rex.png", "first.jsonl")["fido.png"]
+    verdict = {"source": fido["source"], "frame": 0, "query": "rex", "verdict": "wrong"}
+    verdict["xyxy"] = fido["detections"][0]["xyxy"]
+    Path("decisions.json").write_text(json.dumps({"finds": [verdict]}))
+    teach = ["--decisions=decisions.json", "--teach=rex.png", "--into=taught"]
+    succeeds("report", "first.jsonl", "--out=report", *teach)
+    assert list(find("taught/rex.jnnq", "second.jsonl")) == ["clip.mp4"]
+
+
 def test_nothing_matches_is_said_and_leaves_no_old_results():
     Path("found.jsonl").write_text("of another search")
     assert "exists" in refuses("detect", *FIND, "--jsonl", "found.jsonl")
@@ -81,6 +107,8 @@ def test_matches_are_saved_and_a_missing_file_stops_no_other(photos):
     assert saved == ["25.jpg", "clip-1.00s.jpg", "clip-3.00s.jpg", "scan-page2.jpg", "scan.jpg"]
     assert Image.open("found/clip-3.00s.jpg").getpixel((48, 56)) == pytest.approx(RED, abs=12)
     assert len(Path("found.jsonl").read_text().splitlines()) == 6
+    run("detect", *FIND, "--save", "found", "--force")
+    assert sorted(path.name for path in Path("found").iterdir()) == saved
 
 
 def test_a_report_shows_every_match_and_counts_those_that_passed(photos):
@@ -111,7 +139,8 @@ def test_a_report_shows_every_match_and_counts_those_that_passed(photos):
         ([*FIND, "--track"], "--track does not go with --index"),
         ([*FIND, "--ray", "here"], "--ray does not go with --index"),
         ([*FIND, "--summary", "s"], "no video to show"),
-        ([*FIND, "--save", "one.jpg"], "can hold one source"),
+        ([*FIND, "--save", "one.jpg"], "can hold one match"),
+        ([*FIND, "--save", "photos"], "photos is not empty"),
         ([*FIND, "--jsonl", "archive/index.db", "--force"], "both an input and an output"),
         (["--index", "photos", "--text", "a ball"], "no index in photos"),
         (["photos", "--text", "a ball", "--top", 3], "--top is for an index"),

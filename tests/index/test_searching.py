@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,34 @@ def test_a_shortlist_goes_as_deep_as_the_answer_needs(index, detector, many, mon
     assert len(read) < 100
 
 
+def test_crowded_photos_do_not_crowd_out_the_others(index, detector, photos, monkeypatch):
+    monkeypatch.setattr(shortlist, "FIRST_DEPTH", 16)
+    for n in range(3):
+        crowd = {(column, row): tinted(n) for column in range(4) for row in range(4)}
+        picture(crowd).save(photos / f"crowd{n}.png")
+    picture({(0, 0): tinted(30)}).save(photos / "lone.png")
+    index.add(photos, detector)
+    for top in (None, 4):
+        assert names(index.search(detector, BALL, top=top))[3:] == ["lone"]
+
+
+def test_a_negative_example_from_its_photo_lowers_those_like_it(index, detector, photos):
+    for green in (0, 40):
+        picture({(1, 1): tinted(green)}).save(photos / f"{green}.png")
+    picture({(2, 2): tinted(38)}).save(photos / "38.png")
+    index.add(photos, detector)
+    red = detector.encode(photos / "0.png", box=box(1, 1), match="kind")
+    other = detector.encode(photos / "40.png", box=box(1, 1), match="kind")
+    refined = replace(red, unlike=other.pictures, unlike_embeddings=other.embeddings)
+    assert sorted(names(index.search(detector, red))) == ["0", "38", "40"]
+    before, after = (
+        {Path(r.source).stem: r.detections.confidence[0] for r in index.search(detector, q, top=3)}
+        for q in (red, refined)
+    )
+    assert after["0"] == pytest.approx(before["0"], abs=0.002)
+    assert after["38"] < before["38"] - 0.1
+
+
 @pytest.mark.parametrize("removed", [10, 200])
 def test_removed_photos_never_come_back_from_a_segment(index, detector, photos, many, removed):
     index.search(detector, BALL, top=5)
@@ -200,6 +229,17 @@ def test_by_appearance_every_picture_is_searched_until_it_is_stopped(
     stop = threading.Event()
     stopped = index.search(detector, word, stop=stop, progress=lambda done, total: stop.set())
     assert stopped.warnings == ("Stopped after 1 of 4 pictures.",)
+
+
+def test_by_appearance_the_likeliest_picture_is_searched_first(index, detector, photos):
+    for n, colour in enumerate([(60, 128, 200), (128, 200, 60), RED, (128, 60, 128)]):
+        picture({(1, 1): colour}).save(photos / f"{n}.png")
+    index.add(photos, detector)
+    for path in photos.iterdir():
+        path.unlink()  # so that each is named in its turn
+    warnings = index.search(detector, Query.of(swatches.swatch(RED))).warnings
+    assert len(warnings) == 4
+    assert "2.png is missing" in warnings[0]
 
 
 def test_mistakes(index, detector, photos):
