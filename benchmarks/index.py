@@ -4,20 +4,18 @@
 """
 
 import json
-import multiprocessing
+import pickle
 import random
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import cast
 
 import click
 import numpy as np
-import psutil
 
 from benchmarks import index_blends, sets, setting
 from benchmarks.identity import by_match
@@ -148,9 +146,9 @@ def large(data: Path, work: Path) -> setting.Rows:
     for count in (10_000, 100_000):
         folder = work / str(count)
         exact = _blended_index(data, work, count)
-        # In a process of its own, so that the memory is only that of a search.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            figures = process.submit(_searched, data, folder / "index", exact).result()
+        arguments = pickle.dumps((folder / "index", large_queries(data), exact))
+        timing = [sys.executable, "-m", "benchmarks.index_timing"]
+        figures = json.loads(subprocess.check_output(timing, input=arguments))
         began = time.perf_counter()
         subprocess.run([*_JNN_INDEX, folder / "index", folder / "photos"], check=True)
         rows[f"{count:,} photos"] = figures | {
@@ -177,30 +175,6 @@ def _blended_index(data: Path, work: Path, count: int) -> list[list[str]]:
         best = np.argsort(-np.array(list(blender.best_logits.values())), axis=0)[:_TOP]
         answers.write_text(json.dumps(paths[best.T].tolist()))
     return json.loads(answers.read_text())
-
-
-def _searched(data: Path, folder: Path, exact: Sequence[Sequence[str]]) -> dict[str, float]:
-    """The time includes encoding words, but not a picture."""
-    figures = {}
-    answers = iter(exact)
-    memory = 0
-    with Detector() as detector, Index(folder) as index:
-        index.search(detector, detector.describe("a cup"), top=_TOP)
-        for label, queries in large_queries(data).items():
-            seconds = []
-            shares = []
-            for query in queries:
-                if query.pictures:
-                    detector.encode(query)
-                began = time.perf_counter()
-                results = index.search(detector, query, top=_TOP)
-                seconds.append(time.perf_counter() - began)
-                shares.append(np.isin([result.source for result in results], next(answers)).mean())
-                memory = max(memory, psutil.Process().memory_info().rss)
-            figures[f"{label}, median s"] = round(float(np.median(seconds)), 2)
-            figures[f"{label}, slowest s"] = round(max(seconds), 2)
-            figures[f"{label}, % of exact"] = round(100 * float(np.mean(shares)), 1)
-    return figures | {"MB": round(memory / 1e6)}
 
 
 def kills(data: Path, work: Path) -> setting.Rows:

@@ -1,5 +1,6 @@
 """Regions as the bytes that an index stores. docs/index.md has the layout."""
 
+import bisect
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
@@ -8,9 +9,9 @@ import numpy as np
 from jnn_deploy.errors import require
 from jnn_deploy.methods.regions.stored import Regions
 
-# A frame's first regions are kept more exactly: they are nearly all of a large search's best
-# matches, whose scores are close.
-_FINE_REGIONS = 4
+# From which of a frame's regions on each quantiser is used. The first few are nearly all of a large
+# search's best matches, whose scores are close. 6 bits move a logit by about 0.03, and 4 by 0.1.
+_QUANTISERS = {0: "QT_fp16", 4: "QT_6bit", 28: "QT_4bit"}
 _BOX_STEPS = 65535
 
 
@@ -22,36 +23,42 @@ class Packer:
     """A frame's bytes are a record for each region, the most like an object first."""
 
     def __init__(self, depth: int) -> None:
-        self._fine = _Format(depth, "QT_fp16")
-        self._coarse = _Format(depth, "QT_6bit")  # it moves a logit by about 0.03
+        self._formats = [_Format(depth, quantiser) for quantiser in _QUANTISERS.values()]
+        *earlier_formats, last_format = self._formats
+        sizes = np.repeat([each.size for each in earlier_formats], np.diff(list(_QUANTISERS)))
+        self._early_starts = np.cumsum([0, *sizes]).tolist()  # up to the first of the last format
+        self._last_size = last_format.size
 
     def pack(self, regions: Regions) -> bytes:
-        fine, coarse = np.split(np.argsort(-regions.objectness, kind="stable"), [_FINE_REGIONS])
-        return self._fine.encode(regions.at(fine)) + self._coarse.encode(regions.at(coarse))
+        groups = np.split(np.argsort(-regions.objectness, kind="stable"), list(_QUANTISERS)[1:])
+        pairs = zip(self._formats, groups, strict=True)
+        return b"".join(its_format.encode(regions.at(group)) for its_format, group in pairs)
 
     def count(self, packed: bytes) -> int:
-        fine = min(_FINE_REGIONS, len(packed) // self._fine.size)
-        return fine + (len(packed) - fine * self._fine.size) // self._coarse.size
+        early = bisect.bisect(self._early_starts, len(packed)) - 1
+        return early + (len(packed) - self._early_starts[early]) // self._last_size
 
     def record(self, packed: bytes, number: int) -> bytes:
         return packed[self._start(number) : self._start(number + 1)]
 
     def unpack(self, frames: Iterable[bytes]) -> Regions:
         """All their regions, in a row."""
-        return self.decode(
-            [self.record(each, n) for each in frames for n in range(self.count(each))]
-        )
+        records = [self.record(each, n) for each in frames for n in range(self.count(each))]
+        return self.decode(records)
 
     def decode(self, records: Sequence[bytes]) -> Regions:
-        is_coarse = [len(record) == self._coarse.size for record in records]
-        fine = self._fine.decode(each for each in records if len(each) == self._fine.size)
-        coarse = self._coarse.decode(each for each in records if len(each) == self._coarse.size)
-        fine_first = np.argsort(is_coarse, kind="stable")
-        return Regions.joined([fine, coarse]).at(np.argsort(fine_first))
+        """A record's size tells its format."""
+        sizes = np.array([len(record) for record in records])
+        groups = [np.flatnonzero(sizes == its_format.size) for its_format in self._formats]
+        parts = [
+            its_format.decode(records[n] for n in group.tolist())
+            for its_format, group in zip(self._formats, groups, strict=True)
+        ]
+        return Regions.joined(parts).at(np.argsort(np.concatenate(groups)))
 
     def _start(self, number: int) -> int:
-        fine = min(number, _FINE_REGIONS)
-        return fine * self._fine.size + (number - fine) * self._coarse.size
+        early = min(number, len(self._early_starts) - 1)
+        return self._early_starts[early] + (number - early) * self._last_size
 
 
 class _Format:

@@ -22,7 +22,7 @@ class Scan:
 
 def absolute_paths(sources: Iterable[PathLike]) -> list[str]:
     """Of folders, files and patterns, each once, and by one name however it was reached."""
-    paths = []
+    paths: list[str] = []
     for source in sources:
         if not isinstance(source, (str, os.PathLike)) or addresses.is_address(os.fspath(source)):
             raise JnnError("an index holds files, and not cameras or frames", "give a folder")

@@ -25,7 +25,7 @@ FRAMES = 1024  # ids in one segment
 _LEAST_STORED = 256  # frames: fewer are quick to scan as they are
 _LEAST_ALIVE = 0.9  # the share of its frames that must still exist, or it is made again
 _AXES = 128  # principal axes, which hold about 95% of the variance
-_BITS = 4  # for each pair of them
+_BITS = 4  # for each
 _MOST_SAMPLES = 16_384  # regions, from which the axes and their quantisers are fitted
 
 
@@ -63,7 +63,7 @@ class Segment:
             axes = _principal_axes(features[::step])
             features = features @ axes
             count = features.shape[1]
-            vectors = faiss.IndexPQFastScan(count, count // 2, _BITS, faiss.METRIC_INNER_PRODUCT)
+            vectors = faiss.IndexPQFastScan(count, count, _BITS, faiss.METRIC_INNER_PRODUCT)
             vectors.train(features[::step])
         else:
             axes = np.eye(len(centre), dtype=np.float32)
@@ -113,9 +113,16 @@ class Segment:
         return np.column_stack([self.frames[owners], positions - self.starts[owners]])
 
 
+RoughRanking = Callable[[Segment, Probe, int], Candidates]
+
+
+def rankings_for(probe: Probe) -> list[RoughRanking]:
+    return [Segment.by_vector] if probe.by_noun is None else [Segment.by_vector, Segment.by_noun]
+
+
 def top_ranked(
     segments: Sequence[Segment],
-    ranking: Callable[[Segment, Probe, int], Candidates],
+    ranking: RoughRanking,
     probe: Probe,
     count: int,
 ) -> list[Region]:
@@ -189,12 +196,8 @@ def _serves(stored: Extent | None, now: Extent) -> bool:
 
 
 def _principal_axes(centred: Floats) -> Floats:
-    """In pairs of a strong and a weak one, since each pair shares its bits."""
     _, axes = np.linalg.eigh(centred.T @ centred)
-    pairs = min(_AXES, len(axes)) // 2
-    strongest_first = axes[:, ::-1][:, : 2 * pairs]
-    order = np.column_stack([np.arange(pairs), np.arange(pairs, 2 * pairs)[::-1]]).ravel()
-    return strongest_first[:, order]
+    return axes[:, -_AXES:].copy()
 
 
 def _highest(scores: Floats, count: int) -> NDArray[np.intp]:

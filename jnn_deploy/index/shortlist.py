@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from jnn_deploy.index.catalogue import Catalogue
 from jnn_deploy.index.packing import Packer
-from jnn_deploy.index.segments import Region, Segment, top_ranked
+from jnn_deploy.index.segments import Region, Segment, rankings_for, top_ranked
 from jnn_deploy.methods.regions.stored import Scorer
 
 FIRST_DEPTH = 1024  # regions, by each of a probe's two rankings
+_SCAN_AHEAD = 4  # times the depth that is needed, so that one scan serves three rounds
 _FRAMES_AT_ONCE = 512  # whose regions are held in memory
 
 
@@ -41,6 +42,8 @@ class Shortlist:
         self._scorer = scorer
         self._query = query
         self._probe = scorer.probe(query)
+        self._scanned_depth = 0
+        self._rankings: list[list[Region]] = []  # to that depth
         self._logits: dict[Region, float] = {}
         self._contents: dict[int, int] = {}  # by frame
 
@@ -71,12 +74,15 @@ class Shortlist:
 
     def _rough_ranks(self, depth: int) -> dict[Region, int]:
         """The better of each region's two ranks."""
-        rankings = [Segment.by_vector]
-        if self._probe.by_noun is not None:
-            rankings.append(Segment.by_noun)
+        if depth > self._scanned_depth:
+            self._scanned_depth = _SCAN_AHEAD * depth
+            self._rankings = [
+                top_ranked(self._segments, ranking, self._probe, self._scanned_depth)
+                for ranking in rankings_for(self._probe)
+            ]
         ranks: dict[Region, int] = {}
-        for ranking in rankings:
-            for rank, region in enumerate(top_ranked(self._segments, ranking, self._probe, depth)):
+        for regions in self._rankings:
+            for rank, region in enumerate(regions[:depth]):
                 ranks[region] = min(rank, ranks.get(region, rank))
         return ranks
 

@@ -260,7 +260,7 @@ def test_mistakes(index, detector, photos):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_packing_keeps_a_vector_to_one_step_of_six_bits(seed):
+def test_packing_keeps_a_vector_to_one_step_of_its_bits(seed):
     rng = np.random.default_rng(seed)
     count = 1 + 20 * seed
     vectors = rng.normal(0, 0.05, (count, 512)).astype(np.float32)
@@ -270,9 +270,10 @@ def test_packing_keeps_a_vector_to_one_step_of_six_bits(seed):
     packer = Packer(512)
     packed = packer.pack(regions.at(rng.permutation(count)))
     unpacked = packer.unpack([packed])
-    assert len(packed) == 408 * count + 640 * min(count, 4)
-    assert (np.abs(unpacked.vectors - vectors).max(1) < np.abs(vectors).max(1) * 2 / 63).all()
-    np.testing.assert_allclose(unpacked.vectors[:4], vectors[:4], atol=1e-4)
+    bits = np.repeat([16, 6, 4], [4, 24, 20])[:count]
+    assert len(packed) == (24 + 512 * bits // 8).sum()
+    steps = np.abs(vectors).max(1) * 2 / (2.0 ** np.minimum(bits, 11) - 1)
+    assert (np.abs(unpacked.vectors - vectors).max(1) < steps).all()
     np.testing.assert_allclose(unpacked.boxes, boxes, atol=1e-5)
     np.testing.assert_allclose(unpacked.facts, regions.facts, rtol=1e-3, atol=1e-4)
     assert unpacked.nouns.tolist() == regions.nouns.tolist()
