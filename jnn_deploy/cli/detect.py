@@ -172,7 +172,7 @@ def _check_sources(
     if sources:
         raise JnnError(
             f"--index searches all that the index holds, and {sources[0]} is given too",
-            "add that with jnn-index, or leave --index out",
+            "put several words in quotes, or add that source with jnn-index",
         )
     # --dpi stays, since it is also for an example that is cut from a PDF.
     given = [name for name in as_keywords(stream_options) if name != "dpi"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -58,6 +59,7 @@ def main(
     with (
         Detector(model, **engine._asdict()) as detector,
         lasting_progress("pictures", common.say) as progress,
+        common.on_signals(_stop),
     ):
         if model and detector.method.match != "kind":
             raise JnnError(f"{model} is no kinds model, and an index needs one", "leave it out")
@@ -76,6 +78,11 @@ def main(
         files = "one file" if count == 1 else f"{count:,} files"
         first = added.errors[0]
         raise JnnError(f"the work is done without {files}. {first.cause}", first.fix)
+
+
+def _stop(signal_number: int) -> None:
+    common.say("Stopping. What was done is kept, and the same command goes on from there.")
+    sys.exit(common.KILLED_BY_SIGNAL + signal_number)
 
 
 def _summary(added: Added) -> str:

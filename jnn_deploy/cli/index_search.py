@@ -36,6 +36,7 @@ def search_index(
     inputs: Sequence[Path],
 ) -> bool:
     """Write the matches to the outputs. Returns whether any passed its threshold."""
+    index = Index(folder)
     signals: list[int] = []
     stop = threading.Event()
 
@@ -44,7 +45,7 @@ def search_index(
         stop.set()
 
     with common.on_signals(on_signal), lasting_progress("pictures", common.say) as progress:
-        results = Index(folder).search(
+        results = index.search(
             detector,
             queries,
             top=top,
@@ -54,9 +55,15 @@ def search_index(
             **as_keywords(flags.options),
         )
     passing = [result for result in results if not result.below_threshold]
-    _write(results, outputs, [*inputs, folder / FILE_NAME])
+    originals = index.paths() if outputs.force else []  # without it, no file is replaced
+    _write(results, outputs, [*inputs, folder / FILE_NAME, *originals])
+    weak = len(results) - len(passing)
+    common.say(
+        f"Matches among {len(index):,} pictures: {len(passing):,}"
+        + (f", and {weak:,} more under the threshold." if weak else ".")
+    )
 
-    misses = Misses(results.search)
+    misses = Misses(results.search, has_results=True)
     for result in [*results.nearest, *passing]:
         misses.write(result)
     misses.tell()
@@ -86,4 +93,7 @@ def _write(results: Sequence[Result], outputs: Outputs, inputs: Sequence[Path]) 
 
 def _drawn_once(result: Result) -> Image.Image:
     """From a copy, since a result keeps its pixels, and there may be thousands of results."""
-    return drawn(replace(result))
+    found = result.detections
+    if result.below_threshold:
+        found = replace(found, names=[f"{name} (under the threshold)" for name in found.names])
+    return drawn(replace(result, detections=found))

@@ -17,11 +17,11 @@ class _Miss(NamedTuple):
 
 
 class Misses(Sink):
-    def __init__(self, search: BoundSearch) -> None:
+    def __init__(self, search: BoundSearch, has_results: bool = False) -> None:
         self._search = search
         self._unfound = {name: class_id for class_id, name in search.names.items()}
         self._nearest: dict[str, _Miss] = {}
-        self._has_results = False
+        self._has_results = has_results
 
     def write(self, result: Result) -> None:
         self._has_results = True

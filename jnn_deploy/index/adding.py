@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,7 +37,7 @@ class Added:
     embedded: int = 0  # new or edited
     reused: int = 0  # moved, copied or touched: their content was there already
     unchanged: int = 0
-    removed: int = 0
+    removed: int = 0  # deleted, and not moved
     errors: list[JnnError] = field(default_factory=list)  # one for each that could not be read
     warnings: list[str] = field(default_factory=list)
 
@@ -68,7 +68,7 @@ class Adding:
         missed = [path for path in unseen if scanning.lies_in(path, present)]
         absent_drives = scanning.absent_drives(self._known, self._catalogue.folder)
         on_absent_drives = {path for path in missed if self._mount_of(path) in absent_drives}
-        self._remove_if_gone(set(missed) - on_absent_drives)
+        deleted = self._remove_if_gone(set(missed) - on_absent_drives)
 
         for path, state in scan.files.items():
             known = self._known.get(path)
@@ -81,11 +81,14 @@ class Adding:
             with closing(embed(self._tasks())) as items:
                 self._store(items)
             self._settle_copies()
-            on_absent_drives -= self._remove_moved(unseen)
-        for mount in sorted(set(map(self._mount_of, on_absent_drives))):
+        # A file that would be kept goes too, if its content has turned up at another path.
+        arrived = set(self._copies.values())
+        moved = self._remove_if_gone(p for p in unseen if self._known[p].content in arrived)
+        self._added.removed = len(deleted - moved)
+        for mount in sorted(set(map(self._mount_of, on_absent_drives - moved))):
             self._warn(
                 f"The drive that was at {mount} seems not to be mounted, so its files stay in the "
-                "index. --forget (forget) removes them."
+                "index. jnn-index --forget removes them."
             )
         self._remove_vanished_sources()
         self._catalogue.remove_unused_contents()
@@ -102,7 +105,7 @@ class Adding:
             elif any(scanning.lies_in(path, {source}) for path in self._known):
                 self._warn(
                     f"{source} is missing or empty, as if its drive were not mounted, so its files "
-                    "stay in the index. --forget (forget) removes them."
+                    "stay in the index. jnn-index --forget removes them."
                 )
             else:
                 problem = "holds no files" if os.path.exists(source) else "does not exist"
@@ -118,14 +121,7 @@ class Adding:
         """Returns those that were."""
         gone = {path for path in paths if scanning.is_gone(path, self._known[path].state)}
         self._catalogue.remove_files(gone)
-        self._added.removed += len(gone)
         return gone
-
-    def _remove_moved(self, unseen: Sequence[str]) -> set[str]:
-        """Files that would have been kept, had their content not turned up at another path."""
-        now = self._catalogue.files()
-        arrived = {now[path].content for path in self._waiting if path in now}
-        return self._remove_if_gone(p for p in unseen if p in now and now[p].content in arrived)
 
     def _remove_vanished_sources(self) -> None:
         """Those that no longer exist, and have no file left in the index."""

@@ -47,6 +47,8 @@ class Index:
     def __init__(self, folder: PathLike) -> None:
         import_faiss()
         self.folder = Path(folder)
+        if self.folder.is_file():
+            raise JnnError(f"{folder} is a file, and an index is a folder", "give its folder")
         self._catalogue = Catalogue(self.folder)
         self._segments = segments.LoadedSegments(self._catalogue)
 
@@ -119,11 +121,18 @@ class Index:
         catalogue = self._catalogue
         with self._writing():
             files = [path for path in catalogue.files() if scanning.lies_in(path, paths)]
-            catalogue.remove_sources(s for s in catalogue.sources() if scanning.lies_in(s, paths))
+            sources_removed = [s for s in catalogue.sources() if scanning.lies_in(s, paths)]
+            catalogue.remove_sources(sources_removed)
             catalogue.remove_files(files)
             catalogue.remove_unused_contents()
             segments.store_segments(catalogue, Packer(header.depth), with_last=True)
+        if not (files or sources_removed):
+            raise JnnError(f"the index has no file in {min(paths, default='')}", "check the path")
         return len(files)
+
+    def paths(self) -> list[Path]:
+        """Of all its files."""
+        return [Path(path) for path in self._catalogue.files()]
 
     def search(
         self,
@@ -147,6 +156,8 @@ class Index:
         _refuse_views(search)
         if top is not None:
             COUNT.checked(top, "top")
+        if not isinstance(detector, Detector):
+            raise JnnError("search takes a Detector first, and then the queries")
         header = _checked_header(self._catalogue, detector)
         current = self._segments.current(header)
         if not current:
@@ -166,10 +177,10 @@ class Index:
             progress=progress,
             stop=stop or threading.Event(),
         )
-        run.run()
+        matches = run.run()
         return IndexResults(
             frame_detector.search,
-            matches=run.ranking.matches(),
+            matches=matches,
             nearest=run.nearest.values(),
             warnings=[*self._unfinished_warnings(), *run.warnings],
         )
@@ -202,9 +213,10 @@ class Index:
     def _check_options(self, stored: IndexOptions, given: Mapping[str, object]) -> None:
         for name, value in given.items():
             if getattr(stored, name) != value:
+                flag = "--" + name.replace("_", "-")
                 raise JnnError(
-                    f"the index {self.folder} was made with {name} {getattr(stored, name)}",
-                    f"leave {name} out, or give it to {self._catalogue.rebuild_command}",
+                    f"the index {self.folder} was made with {flag} {getattr(stored, name)}",
+                    f"leave that out, or give it to {self._catalogue.rebuild_command}",
                 )
 
     def _unfinished_warnings(self) -> list[str]:
@@ -212,8 +224,8 @@ class Index:
         if not count:
             return []
         warning = (
-            f"Files that could not be read, or are still being added, may be missing: {count:,}. "
-            "jnn-index names or finishes them."
+            f"Some files are not fully indexed: {count:,}. They could not be read, or are still "
+            "being added. Run jnn-index again to finish them, or to learn which they are."
         )
         log_warning(warning)
         return [warning]
@@ -253,8 +265,6 @@ def _as_list(sources: Paths) -> Sequence[PathLike]:
 
 def _refuse_views(search: Search) -> None:
     if search.tile:
-        raise JnnError("an index is tiled when it is made", "give --tile (tile) to jnn-index")
+        raise JnnError("an index is tiled when it is made", "give --tile to jnn-index")
     if search.roi:
-        raise JnnError(
-            "an index holds whole pictures, so roi cannot apply", "use --ignore (ignore)"
-        )
+        raise JnnError("an index holds whole pictures, so roi cannot apply", "use --ignore")

@@ -254,6 +254,7 @@ class Catalogue:
             "JOIN embeddings ON frame = id WHERE id = ?"
         )
         with self._connected() as db:
+            db.execute("BEGIN")  # so that the file is locked once, and not for each row
             rows = {frame: db.execute(query, [frame]).fetchone() for frame in ids}
         return {
             frame: EmbeddedFrame(FrameInfo(*found[:-2]), *found[-2:])

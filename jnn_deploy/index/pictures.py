@@ -1,10 +1,10 @@
 """The pixels of an index's frames, read from their files only when they are wanted."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from jnn_deploy._support.files import is_pipe, sha256
+from jnn_deploy._support.files import sha256
 from jnn_deploy._support.names import encodable
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.frames import Frame
@@ -53,17 +53,24 @@ def read_frames(content: Content, frames: Sequence[FrameInfo]) -> Iterator[Pixel
                 yield to_pixels(page)
 
 
+def holds(path: str, content: Content) -> bool:
+    """Whether one of the content's files is there, and still has what was indexed."""
+    state = content.files[path]
+    if is_unchanged(path, state):
+        return True
+    try:
+        is_plausible = os.path.isfile(path) and os.path.getsize(path) == state.size
+        return is_plausible and sha256(Path(path)) == content.sha256
+    except OSError:
+        return False
+
+
 def _file_with(content: Content) -> Path:
-    """One that still holds what was indexed. No other file is ever read, or shown to a client."""
-    for path, state in content.files.items():
-        with suppress(OSError):
-            if is_unchanged(path, state) or _has_hash(path, content.sha256):
-                return Path(path)
+    """No other file is ever read, or shown to a client."""
+    for path in content.files:
+        if holds(path, content):
+            return Path(path)
     raise JnnError(
         f"{encodable(min(content.files))} is missing, or has changed since it was indexed",
         "mount its drive, or run jnn-index again",
     )
-
-
-def _has_hash(path: str, expected: str) -> bool:
-    return not is_pipe(path) and sha256(Path(path)) == expected

@@ -1,14 +1,17 @@
 """One search of an index: which frames are looked at, in what order, and when to stop."""
 
 import logging
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 from jnn_deploy._support.ahead import read_ahead
+from jnn_deploy._support.names import encodable
 from jnn_deploy._support.progress import Progress, in_words
 from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.errors import JnnError
@@ -17,7 +20,7 @@ from jnn_deploy.imaging.images import Pixels
 from jnn_deploy.index import pictures
 from jnn_deploy.index.catalogue import Catalogue, FrameInfo
 from jnn_deploy.index.detecting import FrameDetector
-from jnn_deploy.index.ranking import Hit, Ranking
+from jnn_deploy.index.ranking import Hit, Match, Ranking
 from jnn_deploy.index.segments import Segment
 from jnn_deploy.index.shortlist import Likely, Round, Shortlist
 
@@ -42,7 +45,7 @@ class IndexSearch:
         progress: Progress,
         stop: threading.Event,
     ) -> None:
-        self.ranking = Ranking(top)
+        self._ranking = Ranking(top)
         self.nearest: dict[int, Hit] = {}  # by class id, the frame with its best candidate
         self.warnings: list[str] = []
         self._catalogue = catalogue
@@ -55,8 +58,9 @@ class IndexSearch:
         self._best_logits: dict[int, dict[int, float]] = {}  # by frame that is done, and class id
         self._tried: set[int] = set()  # the frames whose pictures have been asked for
         self._unread: list[JnnError] = []
+        self._edited: dict[str, bool] = {}  # by path
 
-    def run(self) -> None:
+    def run(self) -> list[Match]:
         """Queries that need pictures come first, since a look at a frame answers every query."""
         class_ids = defaultdict[str, list[int]](list)
         for class_id, query in self._detector.search.queries.items():
@@ -70,6 +74,12 @@ class IndexSearch:
         for class_id in class_ids["kind"]:
             self._search_by_kind(class_id)
         self._tell_of_unread()
+        matches = self._ranking.matches()
+        edited = {path for path, is_edited in self._edited.items() if is_edited}
+        missing = {match.path for match in matches if not os.path.exists(match.path)}
+        self._tell_of_files("Left out, having changed since they were indexed", edited)
+        self._tell_of_files("Matches that are missing now, or not mounted", missing)
+        return matches
 
     def _search_by_kind(self, class_id: int) -> None:
         """Wanted regions grow rarer down a rough ranking, so it stops when half of one has none."""
@@ -111,7 +121,7 @@ class IndexSearch:
 
     def _wanted(self, frames: Sequence[Likely], class_id: int) -> list[Likely]:
         """Those that would be in the answer as it stands, if only as further times of a match."""
-        bar, clips = self.ranking.bar()
+        bar, clips = self._ranking.bar()
         threshold = self._detector.thresholds[class_id]
 
         def is_wanted(each: Likely) -> bool:
@@ -165,6 +175,11 @@ class IndexSearch:
 
     def _add(self, hit: Hit) -> None:
         found = hit.found
+        files = {p: state for p, state in hit.content.files.items() if not self._is_edited(p, hit)}
+        if not files:
+            self._best_logits[hit.frame] = {}
+            return
+        hit = replace(hit, content=hit.content._replace(files=files))
         logits = {int(each[row.QUERY]): float(each[row.LOGIT]) for each in found.best}
         for class_id, logit in logits.items():
             nearest = self.nearest.get(class_id)
@@ -172,9 +187,15 @@ class IndexSearch:
                 self.nearest[class_id] = hit
         self._best_logits[hit.frame] = logits
         if len(found.rows):
-            self.ranking.add(hit)
+            self._ranking.add(hit)
         elif self._keeps_weak and len(found.best):
-            self.ranking.add(hit.by_best_candidate())
+            self._ranking.add(hit.by_best_candidate())
+
+    def _is_edited(self, path: str, hit: Hit) -> bool:
+        """Then its boxes are of another picture. A file that is missing may yet come back."""
+        if path not in self._edited:
+            self._edited[path] = os.path.exists(path) and not pictures.holds(path, hit.content)
+        return self._edited[path]
 
     def _logit(self, frame: int, class_id: int) -> float:
         return self._best_logits.get(frame, {}).get(class_id, row.DEAD)
@@ -190,7 +211,7 @@ class IndexSearch:
         if len(self._best_logits) + len(self._unread) < total:
             self._warn(
                 f"By instance, only the {len(self._best_logits):,} likeliest of {total:,} pictures "
-                "were judged. A higher --top (top) judges more."
+                "were judged. A higher --top judges more."
             )
 
     def _tell_of_unread(self) -> None:
@@ -199,6 +220,11 @@ class IndexSearch:
             self._warn(f"{error.cause}, so it was searched only by words and kind: {error.fix}.")
         if len(errors) > _MOST_NAMED:
             self._warn(f"The same goes for {len(errors) - _MOST_NAMED:,} more files.")
+
+    def _tell_of_files(self, what: str, paths: set[str]) -> None:
+        if paths:
+            more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+            self._warn(f"{what}: {encodable(min(paths))}{more}. jnn-index updates the index.")
 
     def _warn(self, warning: str) -> None:
         self.warnings.append(warning)

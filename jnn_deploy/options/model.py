@@ -98,6 +98,8 @@ def check_names(given: Iterable[str], known: Sequence[str]) -> None:
 def _suggestion(name: str, known: Sequence[str]) -> str:
     if "shold" in name:  # "threshold", however it is spelt, is what other detectors call `conf`
         return "did you mean conf?"
+    if name == "text" and "words" in known:  # its flag is --text
+        return "did you mean words?"
     nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     if nearest:
         return f"did you mean {nearest[0]}?"

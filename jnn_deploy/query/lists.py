@@ -17,7 +17,8 @@ def listed(queries: Query | Sequence[Query]) -> tuple[Query, ...]:
     for query in given:
         if not isinstance(query, Query):
             raise JnnError(
-                f"expected a Query, got {type(query).__name__}", "pass it to encode() first"
+                f"expected a Query, got {type(query).__name__}",
+                "pass a picture to encode() first, or words to describe()",
             )
     return cast(tuple[Query, ...], given)
 

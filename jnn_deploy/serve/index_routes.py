@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from jnn_deploy.errors import JnnError
-from jnn_deploy.geometry.boxes import overlap
+from jnn_deploy.geometry.boxes import containment
 from jnn_deploy.imaging.images import to_picture
 from jnn_deploy.imaging.views import Rect, as_rect
 from jnn_deploy.index.archive import Index
@@ -34,7 +34,7 @@ from jnn_deploy.serve.service import Service, while_wanted
 
 _NAME = "example"  # of a query that has no words
 _KEPT_EXAMPLES = 128  # so that refining a search embeds only its newest example
-_SAME_BOX = 0.5  # the IoU from which a detection is one that was rejected
+_SAME_OBJECT = 0.5  # of the smaller box: with so much in the other, both are on one object
 
 IndexedBox = tuple[int, Rect]  # a picture's id, and a box in it
 
@@ -175,8 +175,8 @@ def _frame_id(result: Result) -> int:
 
 def _is_rejected(result: Result, rejected: Sequence[IndexedBox]) -> bool:
     boxes = [box for frame_id, box in rejected if frame_id == _frame_id(result)]
-    overlaps = overlap(result.detections.xyxy[:1], np.array(boxes, np.float32).reshape(-1, 4))
-    return bool((overlaps >= _SAME_BOX).any())
+    shares = containment(result.detections.xyxy[:1], np.array(boxes, np.float32).reshape(-1, 4))
+    return bool((shares >= _SAME_OBJECT).any())
 
 
 def _record(result: Result, rank: int) -> dict[str, object]:

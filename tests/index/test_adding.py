@@ -46,7 +46,7 @@ def test_only_what_has_changed_is_embedded(index, detector, model, photos):
     (photos / "2.png").unlink()
     picture().save(photos / "3.png")
     os.utime(photos / "4.png", (0, 0))
-    assert counts(index.add([], detector)) == (1, 3, 1, 2)
+    assert counts(index.add([], detector)) == (1, 3, 1, 1)
     assert model.frames == 6
     names = ["deep/moved.png", "1.png", "copy.png", "4.png"]
     assert found(index, detector) == [f"photos/{name}" for name in names]
@@ -67,7 +67,7 @@ def test_a_renamed_source_keeps_its_embeddings_and_loses_its_old_paths(index, de
     write(photos, 2)
     index.add(photos, detector)
     photos.rename("pictures")
-    assert counts(index.add("pictures", detector)) == (0, 2, 0, 2)
+    assert counts(index.add("pictures", detector)) == (0, 2, 0, 0)
     assert found(index, detector) == ["pictures/0.png", "pictures/1.png"]
     assert index.add([], detector).errors == []
 
@@ -86,6 +86,8 @@ def test_a_source_that_is_not_mounted_stays(index, detector, photos, leaves_a_fo
     with pytest.raises(JnnError, match="a rebuild would lose its files"):
         index.add([], detector, rebuild=True)
     assert index.forget(photos) == 2
+    with pytest.raises(JnnError, match="has no file in"):
+        index.forget(photos)
     assert len(index) == 0
 
 
@@ -197,7 +199,7 @@ def test_bad_files_are_named_each_time_and_the_others_go_on(index, detector, pho
             assert name in errors
     results = index.search(detector, BALL)
     assert [Path(result.source).name for result in results] == ["1.png", "2.png"]
-    assert "may be missing: 3" in results.warnings[0]
+    assert "not fully indexed: 3" in results.warnings[0]
 
 
 def test_a_name_that_is_not_utf_8_is_found_and_read(index, detector, photos):
@@ -290,7 +292,9 @@ with swatches.detector(swatches.Swatches(Path(sys.argv[1]))) as detector:
 def test_kills_at_seeded_moments_change_no_answer(
     index, detector, case, photos, monkeypatch, kills
 ):
-    write(photos, 9)
+    count = 3 * kills
+    for n in range(count):
+        picture({(n % 4, 1): tinted(n)}).save(photos / f"{n}.png")
     pages = [picture({(3, n): tinted(n)}) for n in range(4)]
     pages[0].save(photos / "pages.tif", save_all=True, append_images=pages[1:])
     frames = [swatches.frame({(n // 8 % 4, n // 32): tinted(n // 8)}) for n in range(120)]
@@ -298,10 +302,11 @@ def test_kills_at_seeded_moments_change_no_answer(
     rng = random.Random(kills)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     for _ in range(kills):
-        calls = rng.randint(1, 500 // kills + 40)
+        calls = rng.randint(1, 200)
         command = [sys.executable, "-c", KILLED, case("kinds"), str(calls)]
         assert subprocess.run(command, env=environment).returncode == -9
-    assert 0 < len(index) < 28
+    pictures = count + len(pages) + 15
+    assert 0 < len(index) < pictures
 
     monkeypatch.setattr(segments, "FRAMES", 8)
     monkeypatch.setattr(segments, "_LEAST_STORED", 4)
@@ -309,7 +314,7 @@ def test_kills_at_seeded_moments_change_no_answer(
     for each in (index, Index("never cut")):
         each.add(photos, detector, max_fps=2)
         answers.append([result.to_record() for result in each.search(detector, BALL, top=100)])
-    assert len(index) == len(answers[0]) == 28
+    assert len(index) == len(answers[0]) == pictures
     assert answers[0] == answers[1]
 
 
@@ -374,7 +379,7 @@ def test_a_damaged_index_is_rebuilt_from_the_sources_given(index, detector, phot
 def test_options_are_fixed_when_it_is_made_and_outlast_a_rebuild(index, detector, model, photos):
     write(photos, 1)
     index.add(photos, detector, tile=80)
-    with pytest.raises(JnnError, match="was made with tile 80"):
+    with pytest.raises(JnnError, match="was made with --tile 80"):
         index.add(photos, detector, tile=64)
     index.add([], detector, rebuild=True)
     assert model.frames == 2 * (1 + 4)

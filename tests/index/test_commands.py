@@ -111,6 +111,20 @@ def test_matches_are_saved_and_a_missing_file_stops_no_other(photos):
     assert sorted(path.name for path in Path("found").iterdir()) == saved
 
 
+def test_save_never_replaces_an_indexed_file(photos):
+    picture().save(photos / "10.jpg")
+    before = (photos / "10.jpg").read_bytes()
+    succeeds("index", "archive")
+    assert "both an input and an output" in refuses("detect", *FIND, "--save", photos, "--force")
+    assert (photos / "10.jpg").read_bytes() == before
+
+
+def test_an_instance_that_nothing_comes_near_is_told_of():
+    swatches.swatch((20, 20, 240)).save("blue.png")
+    told = succeeds("detect", "--index=archive", "--query=blue.png", "--match=instance").stderr
+    assert "Matches among 9 pictures: 0.\nNothing was found for blue: no candidate" in told
+
+
 def test_a_report_shows_every_match_and_counts_those_that_passed(photos):
     succeeds("detect", *FIND, "--top", 7, "--jsonl", "found.jsonl")
     succeeds("report", "found.jsonl", "--out", "report", "--crops")

@@ -71,6 +71,20 @@ def test_top_gives_the_best_whatever_their_score_unless_conf_is_given(index, det
         results[0].frame  # noqa: B018
 
 
+def test_an_edited_file_is_left_out_and_a_missing_one_is_told_of(index, detector, photos):
+    for green in (0, 10, 20, 30):
+        picture({(1, 2): tinted(green)}).save(photos / f"{green}.png")
+    index.add(photos, detector)
+    picture().save(photos / "0.png")
+    (photos / "10.png").unlink()
+    (photos / "20.png").touch()
+    results = index.search(detector, BALL, top=3)
+    assert names(results) == ["10", "20", "30"]
+    edited, missing = results.warnings
+    assert f"having changed since they were indexed: {photos / '0.png'}." in edited
+    assert f"missing now, or not mounted: {photos / '10.png'}." in missing
+
+
 @pytest.fixture
 def many(index, detector, photos, monkeypatch):
     """300 photos in several segments, of which a shortlist covers little. By name, their logits."""

@@ -36,7 +36,7 @@ def cluster(monkeypatch):
 def busy_workers():
     def is_busy(process):
         try:
-            return "ray::_search" in " ".join(process.cmdline())
+            return "ray::_work" in " ".join(process.cmdline())
         except psutil.Error:
             return False
 

@@ -122,7 +122,7 @@ async function openMatch(match) {
   if (signal.aborted) return;
   staged = { match };
   showPicture(picture, match.width, match.height);
-  tell(match.source.replace(/[^\\/]*$/, "") + matchLabel(match));
+  tell(`${matchLabel(match)}. Drag a box to search for an object in it.`);
   byId("scene").scrollIntoView({ block: "nearest" });
 }
 

@@ -15,12 +15,13 @@ export async function indexedPicture(id, side, signal) {
   return (await call("GET", `index/pictures/${id}?side=${side}`, { signal })).blob();
 }
 
-// Its file's name, and the times or the page.
-export function matchLabel({ source, frame, times }) {
-  const name = source.replace(/^.*[\\/]/, "");
-  if (times) return `${name}, ${times.map((span) => span.map(clock).join("–")).join(", ")}`;
-  return frame > 0 || /\.pdf$/i.test(name) ? `${name}, page ${frame + 1}` : name;
+// Its times or its page. Of a photo, nothing.
+function partOf({ source, frame, times }) {
+  if (times) return times.map((span) => span.map(clock).join("–")).join(", ");
+  return frame > 0 || /\.pdf$/i.test(source) ? `page ${frame + 1}` : "";
 }
+
+export const matchLabel = (match) => [match.source, partOf(match)].filter(Boolean).join(", ");
 
 // A small picture of one box, or of the whole, with any marks on it.
 export function pictureOf({ width, height }, address, box = [0, 0, width, height]) {
@@ -53,7 +54,8 @@ function makeTile(match, actions) {
     "div",
     { className: match.below_threshold ? "match weak" : "match" },
     opener,
-    element("p", { title: matchLabel(match) }, score, " ", element("bdi", {}, matchLabel(match))),
+    element("p", { title: matchLabel(match) }, score, " ", partOf(match)),
+    element("p", { title: matchLabel(match), className: "soft" }, match.source.replace(/^.*[\\/]/, "")),
     element("div", {}, button("More like this", actions.like), button("Not this", actions.unlike)),
   );
 }
