@@ -272,11 +272,15 @@ from tests.support import swatches
 adding._BATCH_SECONDS = 0
 segments.FRAMES = 8
 segments._LEAST_STORED = 4
-calls_left = int(sys.argv[2])
+steps_left, calls_left = map(int, sys.argv[2:])
+
+def step(done, total):
+    global steps_left
+    steps_left -= 1
 
 def count_down(frame, event, function):
     global calls_left
-    if event == "c_call" and function.__name__ in ("execute", "close"):
+    if steps_left <= 0 and event == "c_call" and function.__name__ in ("execute", "close"):
         calls_left -= 1
         if not calls_left:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -284,7 +288,7 @@ def count_down(frame, event, function):
 with swatches.detector(swatches.Swatches(Path(sys.argv[1]))) as detector:
     sys.setprofile(count_down)
     threading.setprofile(count_down)
-    Index("archive").add("photos", detector, max_fps=2)
+    Index("archive").add("photos", detector, max_fps=2, progress=step)
 """
 
 
@@ -292,7 +296,7 @@ with swatches.detector(swatches.Swatches(Path(sys.argv[1]))) as detector:
 def test_kills_at_seeded_moments_change_no_answer(
     index, detector, case, photos, monkeypatch, kills
 ):
-    count = 3 * kills
+    count = kills
     for n in range(count):
         picture({(n % 4, 1): tinted(n)}).save(photos / f"{n}.png")
     pages = [picture({(3, n): tinted(n)}) for n in range(4)]
@@ -302,8 +306,9 @@ def test_kills_at_seeded_moments_change_no_answer(
     rng = random.Random(kills)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     for _ in range(kills):
-        calls = rng.randint(1, 200)
-        command = [sys.executable, "-c", KILLED, case("kinds"), str(calls)]
+        steps = rng.randint(0, 4)  # of progress, and then calls to SQLite, until it is killed
+        calls = rng.randint(1, 30 if steps else 100)
+        command = [sys.executable, "-c", KILLED, case("kinds"), str(steps), str(calls)]
         assert subprocess.run(command, env=environment).returncode == -9
     pictures = count + len(pages) + 15
     assert 0 < len(index) < pictures
