@@ -1,7 +1,10 @@
 // What the two pages share. Users' text only ever becomes text nodes.
 
 export const byId = (id) => document.getElementById(id);
-export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export function plural(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -13,17 +16,38 @@ export function download(name, blob) {
   element("a", { href: URL.createObjectURL(blob), download: name }).click();
 }
 
+// As 1:02:03.4, or 2:03.4 within the first hour.
 export function clock(seconds) {
-  const tenths = Math.round(seconds * 10), pad = (n) => String(n).padStart(2, "0");
-  const [hours, minutes] = [Math.floor(tenths / 36000), Math.floor(tenths / 600) % 60];
-  const rest = `${pad(Math.floor(tenths / 10) % 60)}.${tenths % 10}`;
-  return hours ? `${hours}:${pad(minutes)}:${rest}` : `${minutes}:${rest}`;
+  const twoDigits = (number) => String(number).padStart(2, "0");
+  const tenths = Math.round(seconds * 10);
+  const hours = Math.floor(tenths / 36000);
+  const minutes = Math.floor(tenths / 600) % 60;
+  const rest = `${twoDigits(Math.floor(tenths / 10) % 60)}.${tenths % 10}`;
+  return hours ? `${hours}:${twoDigits(minutes)}:${rest}` : `${minutes}:${rest}`;
 }
 
+// Returns the rows of its body.
 export function fillTable(table, header, rows) {
   const cell = (tag) => (x) => element(tag, { className: x === 0 ? "zero" : "" }, x);
   const body = rows.map((row) => element("tr", {}, ...row.map(cell("td"))));
   const head = element("thead", {}, element("tr", {}, ...header.map(cell("th"))));
   table.replaceChildren(head, element("tbody", {}, ...body));
   return body;
+}
+
+// Asks before a step that would lose work. Gives the chosen answer, or null for Cancel and Escape.
+// Cancel has the focus, so that a stray Enter loses nothing.
+export function ask(question, ...answers) {
+  const buttons = answers.map((answer) => element("button", { value: answer }, answer));
+  const cancel = element("button", { value: "", autofocus: true }, "Cancel");
+  const form = element("form", { method: "dialog" }, ...buttons, cancel);
+  const dialog = element("dialog", { className: "question" }, element("p", {}, question), form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue || null);
+    };
+  });
 }

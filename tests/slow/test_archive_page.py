@@ -6,9 +6,10 @@ import pytest
 
 from tests.slow.test_pages import SHOTS
 from tests.slow.test_server_page import drag
+from tests.support.browser import browser_page
 from tests.support.commands import ROOT, succeeds
 from tests.support.marks import Scene
-from tests.support.running import browser_page, server
+from tests.support.running import server
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.slow

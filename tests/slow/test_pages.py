@@ -8,11 +8,11 @@ import pytest
 
 from tests.slow.scenarios import processes
 from tests.support import clips
+from tests.support.browser import browser_page
 from tests.support.commands import ROOT, succeeds
 from tests.support.figures import record
 from tests.support.marks import Scene
 from tests.support.results import box, line, write
-from tests.support.running import browser_page
 
 pytestmark = pytest.mark.slow
 WIDTHS = pytest.mark.parametrize("width", [390, 1280])

@@ -10,8 +10,9 @@ from PIL import Image
 from jnn_deploy import Query
 from tests.slow.test_pages import SHOTS, downloaded
 from tests.support import clips
+from tests.support.browser import browser_page
 from tests.support.marks import Scene, mark, tray
-from tests.support.running import browser_page, server
+from tests.support.running import server
 
 httpx = pytest.importorskip("httpx")
 expect = pytest.importorskip("playwright.sync_api").expect
