@@ -21,6 +21,7 @@ _MIRRORED_CORNER_ORDER = [1, 0, 3, 2]
 _POSE_ANGLE = 4  # the column of a pose that holds its angle, in radians
 _SCORE_DIGITS = 5  # in a record
 _PIXEL_DIGITS = 2
+_LINE_HEIGHT = 0.8  # in objects' heights, when they are numbered
 
 Index = int | np.integer | slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]
 
@@ -113,6 +114,20 @@ class Detections:
     @property
     def center(self) -> NDArray[np.float32]:
         return self.corners.mean(axis=1)
+
+    def reading_order(self) -> NDArray[np.intp]:
+        """Indices, line by line and from left to right. A line begins with its highest object."""
+        if len(self) == 0:
+            return np.zeros(0, np.intp)
+        line_height = _LINE_HEIGHT * np.median(self.xyxy[:, 3] - self.xyxy[:, 1])
+        x, y = self.center.T
+        line_tops = np.empty(len(self))
+        top = -np.inf
+        for number in np.argsort(y):
+            if y[number] > top + line_height:
+                top = y[number]
+            line_tops[number] = top
+        return np.lexsort((x, line_tops))
 
     def __len__(self) -> int:
         return len(self.names)

@@ -65,7 +65,6 @@ def main(
     """Count the objects in a photo that are like the one in a box."""
     from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.cli.queries import read_queries
-    from jnn_deploy.counting.drawing import in_reading_order
     from jnn_deploy.counting.photos import counted
     from jnn_deploy.detector import Detector
     from jnn_deploy.outputs.feeding import Feeder
@@ -91,7 +90,8 @@ def main(
         feeder = Feeder(sinks, len(readers))
 
         def count(photo: Pixels) -> Detections:
-            return in_reading_order(detector.count(photo, example, unlike, name=label, match=match))
+            found = detector.count(photo, example, unlike, name=label, match=match)
+            return found[found.reading_order()]
 
         for item in counted(readers, count, label):
             feeder.take(item)

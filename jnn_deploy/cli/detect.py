@@ -23,7 +23,9 @@ from jnn_deploy.options.stream import StreamOptions
 if TYPE_CHECKING:
     from jnn_deploy.cli.outputs import Outputs
     from jnn_deploy.events.regions import Regions
+    from jnn_deploy.events.watching import Events
     from jnn_deploy.outputs.sinks import Sink
+    from jnn_deploy.search.bound import BoundSearch
     from jnn_deploy.streaming.stream import Stream
 
 NOTHING_FOUND = 3  # the exit status with --require
@@ -44,7 +46,9 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
 @option_flags.query_option
 @option_flags.query_group
 @click.option(
-    "--save", type=PATH, help="Draw the boxes into a video, a picture, a PDF or a folder."
+    "--save",
+    type=PATH,
+    help="Save a video, a picture, a PDF or a folder, with boxes or with --blur.",
 )
 @click.option("--jsonl", type=PATH, help="A line of JSON for each frame; - is stdout.")
 @click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
@@ -95,6 +99,7 @@ def main(
         jsonl=jsonl,
         summary=summary,
         show=show,
+        blur=stream_options.blur,
         force=force,
         regions=regions,
         delivery=delivery,
@@ -185,8 +190,10 @@ def _check_sources(
 
 def _run(stream: Stream, outputs: Outputs) -> bool:
     """Write the stream to the outputs. Returns whether anything was found."""
+    from jnn_deploy.cli.answer import Answer
     from jnn_deploy.cli.misses import Misses
 
+    answer = Answer()
     misses = Misses(stream.search)
     signals: list[int] = []
 
@@ -196,18 +203,34 @@ def _run(stream: Stream, outputs: Outputs) -> bool:
 
     with common.on_signals(stop), ExitStack() as stack, stream:
         sinks = [stack.enter_context(sink) for sink in outputs.sinks(stream)]
-        found_any, failure = _feed(stream, [*sinks, misses])
+        found_any, failure = _feed(stream, [*sinks, answer, misses])
         if stream.stopped_early:
             for sink in sinks:
                 sink.close(keep=False)
     if _has_video(stream) and stream.counters.frames:
         common.say(f"{stream.counters.frames} frames: {stream.counters}")
+    answer.tell(_events_of(sinks))
     misses.tell()
+    _tell_of_blur(stream.search)
     if failure:
         raise failure
     if signals:
         sys.exit(common.KILLED_BY_SIGNAL + signals[0])
     return found_any
+
+
+def _events_of(sinks: Sequence[Sink]) -> Events | None:
+    from jnn_deploy.outputs.event_sink import EventSink
+
+    return next((sink.events for sink in sinks if isinstance(sink, EventSink)), None)
+
+
+def _tell_of_blur(search: BoundSearch) -> None:
+    if search.conf != search.reported_conf:
+        common.say(
+            f"Weaker candidates are blurred too, down to a score of {search.options.blur_conf:g}. "
+            "With --conf, only those above it are."
+        )
 
 
 def _feed(stream: Stream, sinks: Sequence[Sink]) -> tuple[bool, JnnError | None]:

@@ -46,7 +46,7 @@ class Misses(Sink):
 
     def _how_near(self, name: str) -> str:
         class_id = self._unfound[name]
-        threshold = f"the threshold (--conf) is {self._search.conf[class_id]:g}"
+        threshold = f"the threshold (--conf) is {self._search.reported_conf[class_id]:g}"
         if name not in self._nearest:
             return f"no candidate scored over {self._search.floors[class_id]:g}, and {threshold}"
         candidate, where = self._nearest[name]

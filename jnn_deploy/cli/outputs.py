@@ -35,6 +35,7 @@ class Outputs:
     jsonl: Path | None = None
     summary: Path | None = None
     show: bool = False
+    blur: bool = False
     force: bool = False
     regions: Regions = field(default_factory=Regions)
     delivery: Delivery = field(default_factory=Delivery)
@@ -47,6 +48,8 @@ class Outputs:
         """Refuse an output that would replace an input, another output or an existing file."""
         fresh: list[Path] = []  # written anew
         growing: list[Path] = []  # appended to, or given another name if taken
+        if self.blur:
+            self._check_blur()
         if self.summary:
             fresh += summary_paths(self.summary)
         for suffix, names in self._saved_sources(readers).items():
@@ -176,6 +179,14 @@ class Outputs:
     def _jsonl_file(self) -> Path | None:
         return None if self.jsonl == STDOUT else self.jsonl
 
+    def _check_blur(self) -> None:
+        if not (self.save or self.show or self.delivery.snapshots):
+            raise JnnError("--blur changes video and pictures, and none are saved", "give --save")
+        if self.save and is_pdf(self.save):
+            raise JnnError(
+                "a PDF would still hold what lies under a blur", "save its pages as .png"
+            )
+
     def _check_events(self, readers: Sequence[Reader]) -> None:
         if all(reader.still for reader in readers):
             raise JnnError("events happen in video, and these sources are pictures", "give a video")
@@ -202,7 +213,7 @@ class Outputs:
         """The names of the sources that are saved, by the suffix that they get in a folder."""
         if self.save is None:
             return {}
-        takes_pdfs = _is_folder(self.save) or is_pdf(self.save)
+        takes_pdfs = not self.blur and (_is_folder(self.save) or is_pdf(self.save))
         by_suffix: dict[str, list[str]] = {}
         for reader in readers:
             if isinstance(reader, Unreadable):

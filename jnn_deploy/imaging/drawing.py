@@ -21,6 +21,7 @@ GREY = (170, 170, 170)
 PALE_GREY = (238, 238, 238)
 _MARGIN = 8  # pixels between the tiles of a contact sheet
 _CAPTION_HEIGHT = 20
+_NUMBER_SIZES = (14, 40)
 _DISTINCT = (
     "3cdc50 ff3cc8 ffe119 3c78ff ff7d14 32e6f0 e6194b a050ff ffffff 0a9678 "
     "ffb4c8 a06428 c8ff8c 1e2896 aac8ff 800030"
@@ -90,35 +91,57 @@ def _intersect(a: Box, b: Box) -> bool:
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
-def draw_legend(
-    picture: Image.Image, entries: Sequence[tuple[Colour, str]], boxes: NDArray[np.floating]
-) -> None:
-    """In the corner where it hides the fewest of `boxes`, an array [n, 4]."""
-    draw = ImageDraw.Draw(picture)
+def legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]]) -> Image.Image:
+    """Of a size that suits that picture."""
     line = line_width(picture)
     font = _font(6 * line + 1)
     step = 8 * line
     most = max(1, picture.height // step - 2)
-    shown = [(colour, _shortened(text)) for colour, text in entries[:most]]
+    shown = [(colour, shortened(text)) for colour, text in entries[:most]]
     if len(entries) > most:
         shown.append((GREY, f"and {len(entries) - most} more"))
-    width = step + 3 * line + max(draw.textlength(text, font) for _, text in shown)
+    width = step + 3 * line + round(max(font.getlength(text) for _, text in shown))
     height = step * len(shown) + 2 * line
 
-    def boxes_under(at: tuple[float, float]) -> int:
-        ends = at[0] + width, at[1] + height
+    panel = Image.new("RGB", (width + 1, height + 1))
+    draw = ImageDraw.Draw(panel)
+    draw.rectangle((0, 0, width, height), "white", "black")
+    for number, (colour, text) in enumerate(shown):
+        y = line + number * step
+        draw.rectangle((2 * line, y + line, step, y + step - line), colour, "black")
+        draw.text((step + 2 * line, y + step / 2), text, fill="black", font=font, anchor="lm")
+    return panel
+
+
+def draw_legend(
+    picture: Image.Image, entries: Sequence[tuple[Colour, str]], boxes: NDArray[np.floating]
+) -> None:
+    """In the corner where it hides the fewest of `boxes`, an array [n, 4]."""
+    panel = legend(picture, entries)
+
+    def boxes_under(at: tuple[int, int]) -> int:
+        ends = at[0] + panel.width, at[1] + panel.height
         return int(((boxes[:, :2] < ends) & (boxes[:, 2:] > at)).all(1).sum())
 
-    xs = (0, max(0, picture.width - width))
-    ys = (0, max(0, picture.height - height))
-    left, top = min(((x, y) for y in ys for x in xs), key=boxes_under)
-    draw.rectangle((left, top, left + width, top + height), "white", "black")
-    for number, (colour, text) in enumerate(shown):
-        y = top + line + number * step
-        draw.rectangle((left + 2 * line, y + line, left + step, y + step - line), colour, "black")
-        draw.text(
-            (left + step + 2 * line, y + step / 2), text, fill="black", font=font, anchor="lm"
-        )
+    xs = (0, max(0, picture.width - panel.width))
+    ys = (0, max(0, picture.height - panel.height))
+    picture.paste(panel, min(((x, y) for y in ys for x in xs), key=boxes_under))
+
+
+def number_size(outline: NDArray[np.floating]) -> float:
+    """The height in pixels of the number on a symbol with those corners."""
+    return float(np.clip(0.4 * np.ptp(outline, axis=0).max(), *_NUMBER_SIZES))
+
+
+def draw_number(
+    picture: Image.Image, bottom_left: Sequence[float], size: float, colour: Colour, number: int
+) -> None:
+    draw = ImageDraw.Draw(picture)
+    font = _font(round(size))
+    left, bottom = bottom_left
+    right = left + font.getlength(str(number)) + 0.3 * size
+    draw.rectangle((left, bottom - size, right, bottom), colour)
+    draw.text(((left + right) / 2, bottom - size / 2), str(number), "white", font, anchor="mm")
 
 
 def draw_dot(
@@ -131,7 +154,7 @@ def draw_dot(
     draw.text((x, y), text, fill="black", font=_font(font_size), anchor="mm")
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     text = " ".join(text.split())
     return text if len(text) <= 48 else f"{text[:36]}...{text[-9:]}"
 
@@ -179,6 +202,6 @@ def save_picture(picture: Image.Image, path: Path) -> None:
             picture.save(scratch)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=64)
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)

@@ -96,6 +96,12 @@ def read_pages(path: PathLike, warn: Warn = log_warning) -> Iterator[tuple[Image
             yield picture, page.info.get("duration", 0)
 
 
+def count_pages(path: PathLike) -> int:
+    file = _image_file(path)
+    with _opened(file, str(file)) as image:
+        return _pages(image)
+
+
 def _each_page(image: Image.Image) -> Iterator[Image.Image]:
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return iter([image])

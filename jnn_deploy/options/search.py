@@ -57,7 +57,9 @@ class Search:
     color: Color = option(
         "bgr", OneOf(("bgr", "rgb")), "The channel order of arrays.", python_only=True
     )
-    is_video: bool = False  # no option: a stream sets it for the frames of a video
+    # These two are no options. A stream sets them.
+    is_video: bool = False
+    blur_conf: float | None = None  # in place of the model's own threshold
 
     @classmethod
     def of(cls, options: Mapping[str, object], also_known: Sequence[str] = ()) -> Search:

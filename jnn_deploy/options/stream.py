@@ -1,11 +1,12 @@
 """The options of a stream, besides those of its searches."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from jnn_deploy.errors import JnnError
 from jnn_deploy.options.model import checked, option
+from jnn_deploy.options.pages import PageRanges
 from jnn_deploy.options.search import SearchKeywords
 from jnn_deploy.options.values import COUNT, SECONDS, Number, Switch
 
@@ -45,7 +46,13 @@ class StreamOptions:
         False, Switch(), "Wait for `add_source` when there is no source.", python_only=True
     )
     recursive: bool = option(False, Switch(), "Take sub-folders too.")
-    dpi: float = option(DEFAULT_DPI, DPI_RANGE, "At which a PDF is drawn.")
+    dpi: float = option(DEFAULT_DPI, DPI_RANGE, "The resolution at which a PDF is drawn.")
+    pages: str | None = option(
+        None, PageRanges(), "Search only these pages of a PDF or a TIFF.", metavar="1,3-5"
+    )
+    blur: bool = option(
+        False, Switch(), "Hide the detections in video and pictures, and draw nothing else."
+    )
 
     @classmethod
     def of(cls, options: Mapping[str, object]) -> "StreamOptions":
@@ -74,3 +81,5 @@ class StreamKeywords(SearchKeywords, total=False):
     endless: bool
     recursive: bool
     dpi: float
+    pages: str | Iterable[int] | None
+    blur: bool

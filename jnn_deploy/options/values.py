@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from jnn_deploy._support.names import canonical, encodable, is_text
 from jnn_deploy.errors import JnnError
+from jnn_deploy.options.pages import PageRanges
 
 if TYPE_CHECKING:
     from jnn_deploy.imaging.views import Rect
@@ -120,7 +121,7 @@ class Descriptions:
         return tuple(descriptions)
 
 
-Values = Number | Switch | OneOf | Box | BoxList | Descriptions
+Values = Number | Switch | OneOf | Box | BoxList | Descriptions | PageRanges
 
 FRACTION = Number(0, 1)
 COUNT = Number(1, whole=True)

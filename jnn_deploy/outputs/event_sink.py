@@ -88,12 +88,7 @@ class EventSink(Sink):
 
     def decorate(self, picture: Image.Image, source: str) -> None:
         """Draw that source's lines and zones, with their totals so far."""
-        totals = {
-            (region, kind): count
-            for (name, region, kind), count in self.events.totals.items()
-            if name == source
-        }
-        draw_regions(picture, self.events.regions_of(source), totals)
+        draw_regions(picture, self.events, source)
 
     def _prepare_receivers(self, result: Result) -> None:
         """For a file only what is found, or a folder would announce thousands of topics."""
@@ -108,7 +103,8 @@ class EventSink(Sink):
         records = [event.to_record() for event in events]
         if self._snapshots and result:
             picture = drawn(result)
-            self.decorate(picture, result.source)
+            if not result.blurred:
+                self.decorate(picture, result.source)
             for event, record in zip(events, records, strict=True):
                 name = f"{safe_name(event.query or event.source)}-{event.type}-{event.id}.jpg"
                 save_picture(picture, self._snapshots / name)

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from jnn_deploy.detections import Detections
-from jnn_deploy.events.regions import Line, Region
+from jnn_deploy.events.regions import Line
+from jnn_deploy.events.watching import Events
 from jnn_deploy.imaging import drawing
 
 _FEW_LABELS = 6  # this many are always drawn
@@ -19,6 +19,7 @@ _CHARACTER_WIDTH = 3.3
 _LABEL_HEIGHT = 8
 _TICK_LENGTH = 10
 _REGION_COLOUR = (255, 214, 10)
+_EDGE_COLOUR = (16, 16, 16)  # around a box, so that it shows on its own colour too
 
 
 def draw_detections(picture: Image.Image, found: Detections) -> Image.Image:
@@ -36,24 +37,25 @@ def draw_detections(picture: Image.Image, found: Detections) -> Image.Image:
     return picture
 
 
-def draw_regions(
-    picture: Image.Image, regions: Mapping[str, Region], totals: Mapping[tuple[str, str], int]
-) -> None:
-    """Lines and zones with their counts. `totals` are by name, and direction or type of event."""
+def draw_regions(picture: Image.Image, events: Events, source: str) -> None:
+    """That source's lines and zones, with their totals so far."""
     draw = ImageDraw.Draw(picture)
     line_width = drawing.line_width(picture)
     taken: list[drawing.Box] = []
-    for name, region in regions.items():
+    for name, region in events.regions_of(source).items():
         if isinstance(region, Line):
             draw.line(_forward_tick(region, _TICK_LENGTH * line_width), _REGION_COLOUR, line_width)
-            counted = ("forward", "back")
-        else:
-            counted = ("entered", "exited")
         points = list(region.points)
         draw.line([*points, points[0]], _REGION_COLOUR, line_width)
-        counts = ", ".join(f"{totals.get((name, kind), 0)} {kind}" for kind in counted)
+        label = f"{name[:24]}: {totals_in_words(events, source, name)}"
         x, y = points[0]
-        drawing.draw_label(picture, (x, y, x, y), _REGION_COLOUR, f"{name[:24]}: {counts}", taken)
+        drawing.draw_label(picture, (x, y, x, y), _REGION_COLOUR, label, taken)
+
+
+def totals_in_words(events: Events, source: str, region: str) -> str:
+    is_line = isinstance(events.regions_of(source)[region], Line)
+    counted = ("forward", "back") if is_line else ("entered", "exited")
+    return ", ".join(f"{events.totals[source, region, kind]} {kind}" for kind in counted)
 
 
 def _forward_tick(line: Line, length: float) -> tuple[float, float, float, float]:
@@ -67,6 +69,8 @@ def _forward_tick(line: Line, length: float) -> tuple[float, float, float, float
 
 def _draw_outlines(picture: Image.Image, found: Detections, line_width: int) -> None:
     draw = ImageDraw.Draw(picture)
+    for edge in _inset(found.corners, -line_width / 4).reshape(-1, 8).tolist():
+        draw.line([*edge, *edge[:2]], _EDGE_COLOUR, line_width)
     outlines = _inset(found.corners, line_width / 2).tolist()
     for n in reversed(range(len(found))):  # the best come last, and so lie on top
         corners = [tuple(point) for point in outlines[n]]

@@ -21,6 +21,7 @@ from pypdf.generic import (
 
 _START_OF_TABLE = re.compile(rb"startxref\s*(\d+)")
 _KEPT_IN_TRAILER = ("/Root", "/Info", "/ID", "/Encrypt")
+_DEEPEST_TREE = 100  # a damaged one may be a loop
 _Key = tuple[int, int]  # an object's number and generation
 
 
@@ -47,16 +48,43 @@ class PdfUpdate:
         self._size += 1
         return reference
 
-    def annotate(self, page: IndirectObject, annotations: list[DictionaryObject]) -> None:
-        """The page gets a list of its own, since pages may share one."""
-        entries = DictionaryObject(cast(DictionaryObject, self._reader.get_object(page)))
-        earlier = entries.get("/Annots", ArrayObject()).get_object()
-        listed = ArrayObject(earlier if isinstance(earlier, ArrayObject) else [])
-        for annotation in annotations:
-            annotation[NameObject("/P")] = page
-            listed.append(self.add(annotation))
-        entries[NameObject("/Annots")] = listed
-        self._objects[page.idnum, page.generation] = entries
+    def annotate(self, page: int, annotation: DictionaryObject) -> None:
+        annotation[NameObject("/P")] = self.pages[page]
+        cast(ArrayObject, self._changed_page(page)["/Annots"]).append(self.add(annotation))
+
+    def draw_over(self, page: int, form: IndirectObject) -> None:
+        """Add a form to the page's content, in the graphics state that the page begins with."""
+        entries = self._changed_page(page)
+        resources = _copied(_inherited(entries, "/Resources"))
+        forms = _copied(resources.get("/XObject"))
+        name = NameObject(f"/Jnn{form.idnum}")
+        forms[name] = form
+        resources[NameObject("/XObject")] = forms
+        entries[NameObject("/Resources")] = resources
+
+        earlier = entries.get("/Contents", ArrayObject())
+        parts = earlier.get_object()
+        if not isinstance(parts, ArrayObject):
+            parts = [earlier]
+        contents = [self._content(b"q\n"), *parts, self._content(b"\nQ %s Do" % name.encode())]
+        entries[NameObject("/Contents")] = ArrayObject(contents)
+
+    def _changed_page(self, number: int) -> DictionaryObject:
+        """It gets a list of annotations of its own, since pages may share one."""
+        page = self.pages[number]
+        key = (page.idnum, page.generation)
+        if key not in self._objects:
+            entries = _copied(self._reader.get_object(page))
+            earlier = entries.get("/Annots", ArrayObject()).get_object()
+            listed = ArrayObject(earlier if isinstance(earlier, ArrayObject) else [])
+            entries[NameObject("/Annots")] = listed
+            self._objects[key] = entries
+        return cast(DictionaryObject, self._objects[key])
+
+    def _content(self, operators: bytes) -> IndirectObject:
+        stream = DecodedStreamObject()
+        stream.set_data(operators)
+        return self.add(stream)
 
     def write(self, file: BinaryIO) -> None:
         file.write(self._before_header)
@@ -96,6 +124,22 @@ class PdfUpdate:
         trailer[NameObject("/Size")] = NumberObject(self._size)
         trailer[NameObject("/Prev")] = NumberObject(previous)
         return trailer
+
+
+def _copied(given: PdfObject | None) -> DictionaryObject:
+    """Empty if it is no dictionary."""
+    content = given.get_object() if given is not None else None
+    return DictionaryObject(content if isinstance(content, DictionaryObject) else {})
+
+
+def _inherited(page: DictionaryObject, key: str) -> PdfObject | None:
+    """The page's own entry, or that of the nearest node above it in the tree of pages."""
+    node = page
+    for _ in range(_DEEPEST_TREE):
+        if key in node or "/Parent" not in node:
+            break
+        node = _copied(node.get("/Parent"))
+    return node.get(key)
 
 
 def _write_object(file: BinaryIO, key: _Key, content: PdfObject) -> None:

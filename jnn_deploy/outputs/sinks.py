@@ -19,7 +19,9 @@ from jnn_deploy.imaging import drawing
 from jnn_deploy.imaging.images import to_picture, to_pixels
 from jnn_deploy.outputs.overlay import draw_detections
 from jnn_deploy.outputs.paths import Destination, PathTemplate, unused
+from jnn_deploy.outputs.sheets import draw_sheet
 from jnn_deploy.search.result import Result, StreamItem
+from jnn_deploy.sources.pdf import Page
 from jnn_deploy.sources.timed import Ended, Skipped, TimedFrame, spans_in_words
 
 SinkType = TypeVar("SinkType", bound="Sink")
@@ -80,7 +82,13 @@ def is_still(result: Result) -> bool:
 
 
 def drawn(result: Result) -> Image.Image:
-    return draw_detections(to_picture(result.frame), result.detections)
+    """Its frame, with its boxes. A blurred one gets nothing more."""
+    picture = to_picture(result.frame)
+    if result.blurred:
+        return picture
+    if isinstance(result.timed.image, Page) and not result.rank:
+        return draw_sheet(picture, result.detections, result.queries)
+    return draw_detections(picture, result.detections)
 
 
 def json_line(result: Result) -> str:
@@ -199,9 +207,11 @@ def match_name(result: Result) -> str:
     stem, suffix = os.path.splitext(result.source)
     if result.times:
         return f"{stem}-{result.time:.2f}s{suffix}"
-    if result.index > 0:
-        return f"{stem}-page{result.index + 1}{suffix}"
-    return result.source
+    return stem + _page_tag(result) + suffix
+
+
+def _page_tag(result: Result) -> str:
+    return f"-page{result.index + 1}" if result.index > 0 else ""
 
 
 def _readable_lines(result: Result) -> list[str]:
@@ -238,6 +248,7 @@ class Pictures(Sink):
         self._pattern = pattern
         self._left_out = set(left_out)
         self._draw = draw
+        self._has_saved = False
 
     def write(self, result: Result) -> None:
         if result.rank:
@@ -245,10 +256,17 @@ class Pictures(Sink):
         elif not is_still(result) or result.source in self._left_out:
             return
         else:
-            path = self._pattern.path(result.source)
-            if result.index > 0:
-                path = unused(path.with_stem(f"{path.stem}-page{result.index + 1}"))
+            path = self._path_of_page(result)
         drawing.save_picture(self._draw(result), path)
+        self._has_saved = True
+
+    def _path_of_page(self, result: Result) -> Path:
+        """The file that the user named takes the first page, whichever that is."""
+        path = self._pattern.path(result.source)
+        is_named_file = not self._pattern.by_source and not self._has_saved
+        if is_named_file or result.index == 0:
+            return path
+        return unused(path.with_stem(path.stem + _page_tag(result)))
 
 
 class Window(Sink):

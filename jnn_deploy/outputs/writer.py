@@ -92,7 +92,7 @@ class VideoWriter(Sink):
 
     def _add(self, clip: _Clip, result: Result) -> None:
         picture = drawn(result)
-        if self._decorate:
+        if self._decorate and not result.blurred:
             self._decorate(picture, result.source)
         clip.last = result
         clip.encoder.add(result, picture)

@@ -89,10 +89,13 @@ class BoundSearch:
         stays_unopened = own.awaits_use and bool(detectors) and own not in detectors
         self.engine = detectors[0].engine if stays_unopened else own.engine  # it takes the frames
         _check_supported(options, detectors or [own])
-        self.conf = {
-            class_id: _threshold(query, options, models_by_class[class_id][0])
-            for class_id, query in queries.items()
-        }
+        self.conf: dict[int, float] = {}
+        self.reported_conf: dict[int, float] = {}  # the same, unless weaker boxes are to be blurred
+        for class_id, query in queries.items():
+            usual = models_by_class[class_id][0].manifest.conf
+            lowered = min(usual, options.blur_conf or usual)
+            self.conf[class_id] = _threshold(query, options, default=lowered)
+            self.reported_conf[class_id] = _threshold(query, options, default=usual)
         instances = {n: query for n, query in queries.items() if query.match == "instance"}
         if self._judge:  # now, so that a bad example is refused before any frame is read
             for query in instances.values():
@@ -319,9 +322,9 @@ def _check_supported(options: Search, models: Sequence[OpenModel]) -> None:
             methods[0].check({name: value})
 
 
-def _threshold(query: Query, options: Search, model: OpenModel) -> float:
+def _threshold(query: Query, options: Search, default: float) -> float:
     if query.conf is not None:
         return query.conf
     if options.conf is not None:
         return options.conf
-    return model.manifest.conf
+    return default

@@ -39,6 +39,7 @@ class Result:
     identity: str | None = field(default=None, repr=False)  # a recognizer of the user's own
     # By name, for each query that has any: its options that are not the defaults.
     options: Mapping[str, Mapping[str, object]] = field(default_factory=dict, repr=False)
+    blurred: bool = False  # its objects are hidden in `frame`
     # These three are of a match in an index.
     rank: int | None = None  # from 1
     below_threshold: bool = False  # its one box is only its best candidate

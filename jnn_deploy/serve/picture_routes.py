@@ -13,7 +13,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from jnn_deploy._support.names import canonical
-from jnn_deploy.counting.drawing import in_reading_order
 from jnn_deploy.counting.examples import checked_boxes
 from jnn_deploy.counting.tally import DOUBTFUL, Tally
 from jnn_deploy.detections import Detections
@@ -111,7 +110,7 @@ def _add_count_route(app: fastapi.FastAPI, service: Service) -> None:
         unlike = _checked_boxes(given.unlike, photo.size, "unlike")
         tally = tally_of(body, query or tuple(boxes), given.name, given.match)
         found = tally.count(added, unlike)
-        found = replace(in_reading_order(found), warnings=(*warnings, *found.warnings))
+        found = replace(found[found.reading_order()], warnings=(*warnings, *found.warnings))
         thresholds = {canonical(given.query or given.name): _COUNT_THRESHOLD}
         doubtful = int((found.confidence < DOUBTFUL).sum())
         return _answer(found, photo.size, thresholds, count=len(found), doubtful=doubtful)

@@ -74,9 +74,6 @@ class Document:
             raise JnnError(f"{path} is damaged or is not a PDF", "copy it again") from error
         weakref.finalize(self, _close, self._file)
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(self.pages))
-
     @property
     def warnings(self) -> tuple[str, ...]:
         with _pdfium_lock:
@@ -86,6 +83,11 @@ class Document:
             f"{self.path} is an XFA form, of which only the fallback pages can be drawn. "
             "Print it to a PDF first.",
         )
+
+    @property
+    def is_signed(self) -> bool:
+        with _pdfium_lock:
+            return self._pdfium.raw.FPDF_GetSignatureCount(self._file) > 0
 
     @property
     def is_certified_against_notes(self) -> bool:
@@ -142,16 +144,17 @@ class Document:
             raw.FPDFBitmap_Destroy(bitmap)
         return pixels
 
-    def to_page_space(self, index: int, size: tuple[int, int], points: np.ndarray) -> np.ndarray:
-        """From pixels of that page, drawn at `size`, to the file's own coordinates."""
+    def matrix(self, index: int, size: tuple[int, int]) -> np.ndarray:
+        """[3, 2]: from x, y and 1 on that page, drawn at `size`, to the file's own coordinates."""
         width, height = size
         with self._opened(index) as page:
             converter = self._pdfium.PdfPosConv(page, (0, 0, width, height, 0))
             top_left = np.array(converter.to_page(0, 0))
             top_right = np.array(converter.to_page(width, 0))
             bottom_left = np.array(converter.to_page(0, height))
-        axes = np.array([top_right - top_left, bottom_left - top_left])
-        return top_left + (points / size) @ axes
+        across = (top_right - top_left) / width
+        down = (bottom_left - top_left) / height
+        return np.array([across, down, top_left])
 
     def _user_unit(self, index: int) -> float:
         """How many points one unit of that page is. Call it with PDFium's lock held.

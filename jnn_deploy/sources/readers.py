@@ -22,7 +22,8 @@ from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.errors import JnnError, first_line, require
 from jnn_deploy.imaging.frames import AnyFrame, is_on_gpu, to_frame
 from jnn_deploy.imaging.given import FrameLike
-from jnn_deploy.imaging.images import Color, Pixels, is_animation, is_image, read_pages
+from jnn_deploy.imaging.images import Color, Pixels, count_pages, is_animation, is_image, read_pages
+from jnn_deploy.options.pages import page_indices
 from jnn_deploy.options.stream import DEFAULT_DPI, StreamOptions
 from jnn_deploy.redaction import redacted
 from jnn_deploy.sources import addresses, folders, pdf
@@ -80,6 +81,11 @@ class Reader:
     def __post_init__(self) -> None:
         self.name = encodable(self.name)
 
+    @property
+    def is_document(self) -> bool:
+        """Whether it is of a format that has pages."""
+        return self.path is not None and self.path.suffix.lower() in (".pdf", ".tif", ".tiff")
+
     def read(self, how: Reading) -> Iterator[Item]:
         """Its frames, and then `Ended`."""
         raise NotImplementedError
@@ -99,13 +105,23 @@ class PictureFile(Reader):
     def read(self, how: Reading) -> Iterator[Item]:
         assert self.path is not None
         warnings: list[str] = []
+        chosen = self._chosen_pages(how)
         for index, (page, _) in enumerate(read_pages(self.path, warnings.append)):
+            if chosen is not None and index not in chosen:
+                continue
             image = to_frame(page, how.color, None)
             for warning in warnings:
                 log_warning(warning)
             yield TimedFrame(self.name, index, 0.0, image, warnings=tuple(warnings))
             warnings.clear()
         yield Ended(self.name)
+
+    def _chosen_pages(self, how: Reading) -> list[int] | None:
+        """None for all. A choice is not meant for the plain pictures that lie among documents."""
+        assert self.path is not None
+        if not how.sampling.pages or not self.is_document:
+            return None
+        return page_indices(how.sampling.pages, count_pages(self.path), self.name)
 
 
 @dataclass
@@ -117,7 +133,7 @@ class PdfFile(Reader):
         for warning in warnings:
             log_warning(warning)
         errors = []
-        for index in document:
+        for index in page_indices(how.sampling.pages, document.pages, self.name):
             if how.stop.is_set():
                 break
             try:

@@ -235,3 +235,22 @@ def test_a_live_run_that_is_stopped_leaves_whole_files_and_no_password(work, cas
         assert frames >= 20
     else:
         assert frames == len(records) - 1
+
+
+def test_a_run_ends_with_its_answer(work):
+    two = spots.frame(red=(1, 2))
+    two[:16, :16] = spots.COLOURS["red"]
+    Image.fromarray(two[..., ::-1]).save("two.png")
+    pictures = succeeds("detect", "--query", "queries", "photo.png", "two.png", "--jsonl", "-")
+    assert pictures.stderr.splitlines()[-2:] == [
+        "red: 3 found, in 2 of 2 pictures",
+        "cool: 1 found, in 1 of 2 pictures",
+    ]
+    clips.write("pass.mp4", [spots.frame(red=(n // 5, 0)) for n in range(20)] + [spots.frame()] * 5)
+    regions = "--line", "gate=32,64,32,0", "--zone", "bay=0,30,64,30,64,64"
+    video = succeeds("detect", "--query", "queries/red.png", "pass.mp4", *regions)
+    assert video.stderr.splitlines()[-3:] == [
+        "red: 1 found, on screen for 2.00 s of 2.50 s, at most 1 at once",
+        "gate: 1 forward, 0 back",
+        "bay: 0 entered, 0 exited",
+    ]
