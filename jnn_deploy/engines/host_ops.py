@@ -103,6 +103,7 @@ class HostOps(Ops[np.ndarray]):
         chosen: Floats,
     ) -> Floats:
         wanted = chosen.ravel() >= 0
+        wanted[0] |= not wanted.any()  # a graph cannot run on no rows
         wanted_indices = {name: each[wanted] for name, each in indices.items()}
         (computed,) = self.run(role, {**known, **wanted_indices}).values()
         output = np.zeros((len(wanted), computed.shape[1]), np.float32)

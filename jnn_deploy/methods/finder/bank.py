@@ -156,7 +156,12 @@ def stack(engine: Runner, spec: FinderSpec, queries: Sequence[Sequence[Cache]]) 
     traits[:, Trait.INDEX] = range(len(caches))
     names = [name for name in caches[0] if name.startswith("example_")]
     arrays = {name: np.concatenate([cache[name] for cache in caches]) for name in names}
-    tensors = {name: engine.resident(x) for name, x in (arrays | {"traits": traits}).items()}
+    arrays["traits"] = traits
+    is_negative = traits[:, Trait.UNLIKE] > 0
+    if is_negative.any():
+        arrays["positives"] = _without(traits, is_negative)
+        arrays["negatives"] = _without(traits, ~is_negative)
+    tensors = {name: engine.resident(array) for name, array in arrays.items()}
     table = np.array(
         [
             (*(zoom * size * traits[example, FILL]), angle, example)
@@ -177,6 +182,14 @@ def stack(engine: Runner, spec: FinderSpec, queries: Sequence[Sequence[Cache]]) 
             ]
         )
     return Bank(tensors, traits, templates, caches)
+
+
+def _without(traits: Floats, left_out: NDArray[np.bool_]) -> Floats:
+    """For the graph that chooses pairs: those examples propose no window, and fit none."""
+    traits = traits.copy()
+    traits[left_out, Trait.INDEX] = -1
+    traits[left_out, Trait.REACH] = -2 * math.tau
+    return traits
 
 
 def _runs(spec: FinderSpec, templates: int) -> list[slice]:

@@ -33,6 +33,8 @@ class Cascade(Generic[A]):
         self._job = job
         self._regions = [region_of(job.search.roi, *size) for size in ops.sizes]
 
+        self._has_negatives = "negatives" in bank.tensors
+
         # While tracking, another query's example matters only if it can take the object away.
         own_rivals = job.expected is not None and not job.search.exclusive
         examples_by_query = np.bincount(bank.traits[:, Trait.QUERY].astype(int))
@@ -75,7 +77,7 @@ class Cascade(Generic[A]):
             return windows
         (objects,) = ops.joined(self._detections(windows, further_looks))
         objects = ops.suppress(objects, Rule.SAME_GROUP, iou)
-        contested = exclusive or self._bank.traits[:, Trait.UNLIKE].any()
+        contested = exclusive or self._has_negatives
         rivals: Array = objects if contested else _NO_RIVALS
         found = self._run("judge", rows=objects, others=rivals)["found"]
         return ops.suppress(found, Rule.ANY_GROUP if exclusive else Rule.NEVER, iou)
@@ -83,12 +85,20 @@ class Cascade(Generic[A]):
     def _detections(self, windows: A, further_looks: int) -> Iterator[list[A]]:
         """A table for each look. A window that moved far is looked at again where it ended."""
         for look in range(further_looks):
+            yield from self._negative_detections(windows)
             verified = self._verify(windows, self._spec.rivals, embedder="crop")
             yield [verified["settled"]]
             windows = self._ops.suppress(verified["unsettled"], Rule.NEVER, bucket=f"again{look}")
             if self._ops.is_empty(windows):
                 return
+        yield from self._negative_detections(windows)
         yield [self._verify(windows, self._spec.rivals, embedder="crop")["things"]]
+
+    def _negative_detections(self, windows: A) -> Iterator[list[A]]:
+        """Apart from the positive examples, which they would crowd out and lead astray."""
+        if self._has_negatives:
+            verified = self._verify(windows, self._spec.rivals, embedder="crop", among="negatives")
+            yield [verified["things"]]
 
     def _propose(self, frame: int) -> Iterator[list[A]]:
         """A table of peaks for each atlas, head and batch of templates."""
@@ -123,15 +133,20 @@ class Cascade(Generic[A]):
         self._ops.note_if_full(peaks)
         return peaks
 
-    def _verify(self, windows: A, rivals: int, embedder: str) -> dict[str, A]:
+    def _verify(
+        self, windows: A, rivals: int, embedder: str, among: str = "positives"
+    ) -> dict[str, A]:
         """Compare each window with up to `rivals` examples, and correct it by the answers."""
         spec = self._spec
         slots = np.arange(min(rivals, self._max_rivals), dtype=np.int32)
+        traits = self._bank.tensors[among if self._has_negatives else "traits"]
 
         def compare(batch: A) -> list[A]:
             crops = self._ops.warp(self._regions, batch, spec.crop, spec.crop / spec.window)
             embedded = self._run(embedder, crops=crops)
-            pairs = self._run("pairs", rows=batch, likeness=embedded["likeness"], slots=slots)
+            pairs = self._run(
+                "pairs", rows=batch, likeness=embedded["likeness"], slots=slots, traits=traits
+            )
             chosen = pairs["chosen"]
             indices = {name: pairs[name] for name in ("pair_crops", "pair_examples")}
             known: dict[str, Array] = {**self._shared_inputs, **embedded}
