@@ -1,7 +1,7 @@
 """What jnn-report --teach gains: decisions from the labels of half of a set, scored on the rest.
 
-Each query gets at most five decisions, as a person would give them: its two best false alarms are
-marked wrong, or given to the query that they show, and its weakest right finds are confirmed.
+Each query gets at most five decisions, as a person would give them: its two best false positives
+are marked wrong, or given to the query that they show, and its weakest right ones are confirmed.
 """
 
 import json
@@ -28,7 +28,7 @@ WRONG = 2  # of those, on false alarms
 
 
 def verdicts(scene: trials.LabelledScene, record: dict[str, Any]) -> list[dict[str, Any]]:
-    """On each of a photo's finds that its labels settle. A loose box is neither right nor wrong."""
+    """On each detection that the photo's labels settle. A loose box is neither right nor wrong."""
     boxes = np.reshape([thing.box for thing in scene.annotations], (-1, 4))
     found = []
     crowds = boxes[[thing.ignored for thing in scene.annotations]]
@@ -69,24 +69,35 @@ def taught(detector: Detector, half: trials.Trial, folder: Path) -> list[Query]:
     return [Query.load(path) for path in query_paths(folder / "taught")]
 
 
+def compared(detector: Detector, whole: trials.Trial, first: int) -> dict[str, float]:
+    """It is taught on every other picture, from the `first`."""
+    seen = replace(whole, scenes=whole.scenes[first::2])
+    rest = replace(whole, scenes=whole.scenes[1 - first :: 2])
+    with tempfile.TemporaryDirectory() as folder:
+        queries = taught(detector, seen, Path(folder))
+    before = detection.evaluate(detector, rest)
+    after = detection.evaluate(detector, replace(rest, queries=queries))
+    return {
+        "crops added": sum(len(query.pictures) - 1 + len(query.unlike) for query in queries),
+        "AP50 before": round(before.all_pairs.ap50, 1),
+        "AP50 after": round(after.all_pairs.ap50, 1),
+        "F1 before": round(100 * before.at(0.5)["f1"], 1),
+        "F1 after": round(100 * after.at(0.5)["f1"], 1),
+    }
+
+
 @click.command(cls=Command, help=__doc__)
 @sets.data_argument
+@click.argument("names", nargs=-1)
+@click.option("--swap", is_flag=True, help="Teach on the other half.")
 @setting.out_option
-def main(data: Path, out: Path) -> None:
+def main(data: Path, names: tuple[str, ...], swap: bool, out: Path) -> None:
     rows = {}
-    with Detector(precision="fp32") as detector:
-        for name in ("signs", "shelves"):
-            whole = sets.trial(data, name)
-            seen, rest = (replace(whole, scenes=whole.scenes[n::2]) for n in (0, 1))
-            with tempfile.TemporaryDirectory() as folder:
-                better = replace(rest, queries=taught(detector, seen, Path(folder)))
-            scores = [detection.evaluate(detector, trial) for trial in (rest, better)]
-            before, after = (score.all_pairs.ap50 for score in scores)
-            f1 = [round(100 * score.at(0.5)["f1"], 1) for score in scores]
-            rows[name] = {"AP50 before": round(before, 1), "after": round(after, 1)}
-            rows[name] |= {"F1 before": f1[0], "F1 after": f1[1]}
-            rows[name]["% of the error gone"] = round(100 * (after - before) / (100 - before), 1)
-    setting.report(out / "teaching.json", {"the other half": rows})
+    with Detector() as detector:
+        for name in names or sets.NAMES:
+            rows[name] = compared(detector, sets.trial(data, name), first=int(swap))
+    file_name = "teaching.swapped.json" if swap else "teaching.json"
+    setting.report(out / file_name, {"the other half": rows})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from jnn_deploy.cli.values import FRACTION, PATH, ModelPath, PerQuery
 from jnn_deploy.errors import JnnError
 
 if TYPE_CHECKING:
+    from jnn_deploy.events.event import Event
     from jnn_deploy.events.regions import Regions
 
 _SECONDS = click.FloatRange(0)
@@ -35,14 +37,30 @@ _SECONDS = click.FloatRange(0)
 )
 @click.option("--decisions", type=PATH, help="The file that the page saves.")
 @events.regions_group
-@click.option("--query", "shown", multiple=True, help="Show these queries' pictures on the page.")
+@click.option(
+    "--query",
+    "shown",
+    multiple=True,
+    metavar="QUERIES",
+    help="Show their pictures on the page. In teaching, they are rivals.",
+)
 @click.option(
     "--engine", "model", type=ModelPath(), help="To teach with. Default: that of the results."
 )
 @click.option("--teach", multiple=True, metavar="QUERIES", help="As given to --query.")
 @click.option("--into", type=PATH, help="The folder for the queries, once taught.")
 @click.option("--crops", is_flag=True, help="Save each counted detection, in crops/QUERY/.")
-@click.option("--coco", is_flag=True, help="Save pictures and labels, in coco/.")
+@click.option("--coco", is_flag=True, help="Save pictures and COCO labels, in coco/.")
+@click.option("--yolo", is_flag=True, help="Save pictures and labels for Ultralytics, in yolo/.")
+@click.option("--marked", is_flag=True, help="Mark what counts on copies of the PDFs, in marked/.")
+@click.option("--clips", is_flag=True, help="Cut out each appearance, into clips/QUERY/.")
+@click.option(
+    "--pad",
+    type=_SECONDS,
+    metavar="SECONDS",
+    default=1.0,
+    help="What a clip shows before and after its appearance. Default: 1.",
+)
 @click.option("--force", is_flag=True, help="Replace an earlier report.")
 def main(
     results: tuple[Path, ...],
@@ -59,6 +77,10 @@ def main(
     into: Path | None,
     crops: bool,
     coco: bool,
+    yolo: bool,
+    marked: bool,
+    clips: bool,
+    pad: float,
     force: bool,
 ) -> None:
     """Turn jnn-detect's JSON lines into screen time or counts, and a page to check them on."""
@@ -68,9 +90,9 @@ def main(
     from jnn_deploy.report.run import PAGE, Reporting, report
 
     thresholds = dict(conf)
-    numbers = [bridge or 0, min_seconds or 0, *thresholds.values()]
+    numbers = [bridge or 0, min_seconds or 0, pad, *thresholds.values()]
     if not all(math.isfinite(number) for number in numbers):
-        raise JnnError("--bridge, --min-seconds and --conf must be finite numbers")
+        raise JnnError("--bridge, --min-seconds, --pad and --conf must be finite numbers")
     left_out = common.LeftOut()
     taught_queries, taught_files = read_queries(teach, on_error=left_out.add)
     shown_queries, _ = read_queries(shown, on_error=left_out.add)
@@ -89,14 +111,18 @@ def main(
         into=into,
         crops=crops,
         coco=coco,
+        yolo=yolo,
+        marked=marked,
+        clips=clips,
+        pad=pad,
         force=force,
         inputs=taught_files,
         regions=regions,
         queries=shown_queries,
         model=model,
     )
-    with progress_bar("sources") as progress:
-        review, totals = report(job, progress)
+    with progress_bar("sources and frames") as progress:
+        review, totals, happened, regions = report(job, progress)
 
     names = review.results.names
     seconds = [0.0] * len(names)
@@ -107,12 +133,21 @@ def main(
     has_video = not all(footage.still for footage in review.results.footage)
     _print_totals(names, seconds, boxes, has_video)
     if regions:
+        _tell_region_totals(happened, regions)
         common.say(f"Crossings and time in zones are in {out / EVENT_TOTALS}")
     common.say(f"Review it in {out / PAGE}")
     left_out.raise_if_any()
     unread = review.results.unread
     if unread:
         raise JnnError(f"{unread} of {len(result_files)} files failed, and the rest are reported")
+
+
+def _tell_region_totals(happened: Sequence[Event], regions: Regions) -> None:
+    """Over all sources and queries."""
+    counts = Counter((event.place, event.direction or event.type) for event in happened)
+    for name, region in regions.by_name().items():
+        totals = (f"{counts[name, kind]} {kind}" for kind in region.counted)
+        common.say(f"{name}: {', '.join(totals)}")
 
 
 def _print_totals(

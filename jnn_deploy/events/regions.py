@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import ClassVar
 
 from jnn_deploy._support.names import canonical
 from jnn_deploy.errors import JnnError
@@ -21,6 +22,7 @@ class Line:
     start: Point
     end: Point
     source: str | None = None
+    counted: ClassVar = ("forward", "back")  # what its totals are of
 
     def __post_init__(self) -> None:
         start, end = _checked_points((self.start, self.end))
@@ -58,6 +60,7 @@ class Zone:
     points: Sequence[Point]
     dwell: float | None = None
     source: str | None = None
+    counted: ClassVar = ("entered", "exited")
 
     def __post_init__(self) -> None:
         points = _checked_points(self.points)
@@ -119,12 +122,12 @@ class Regions:
     def of(self, source: str) -> dict[str, Region]:
         return {
             name: region
-            for name, region in self._all().items()
+            for name, region in self.by_name().items()
             if region.source is None or canonical(region.source) == canonical(source)
         }
 
     def check_sources(self, known: Sequence[str]) -> None:
-        for name, region in self._all().items():
+        for name, region in self.by_name().items():
             if region.source is not None and canonical(region.source) not in map(canonical, known):
                 raise JnnError(
                     f"{name} is for the source {region.source!r}, and there is none of that name",
@@ -146,7 +149,7 @@ class Regions:
                     "give its points in that picture's pixels",
                 )
 
-    def _all(self) -> dict[str, Region]:
+    def by_name(self) -> dict[str, Region]:
         return {**self.lines, **self.zones}
 
 

@@ -49,7 +49,7 @@ def _spread_inwards(area: Pixels, weights: NDArray[np.float32], grid: tuple[int,
     """A colour for each cell of the grid: a mean of the area's pixels, the nearer the more."""
 
     def by_cell(plane: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.ravel(Image.fromarray(plane).resize(grid, Image.Resampling.BOX))
+        return np.asarray(Image.fromarray(plane).resize(grid, Image.Resampling.BOX)).ravel()
 
     sums = np.column_stack([by_cell(weights * area[..., channel]) for channel in range(3)])
     columns, rows = grid

@@ -10,8 +10,7 @@ from av import AudioStream, Packet, VideoFrame, VideoStream
 from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image, ImageOps
 
-from jnn_deploy.search.result import Result
-from jnn_deploy.sources.timed import Ended, Sound
+from jnn_deploy.sources.timed import Ended, Sound, TimedFrame
 
 _TICKS_PER_SECOND = 90_000
 _TIME_BASE = Fraction(1, _TICKS_PER_SECOND)
@@ -33,32 +32,33 @@ _FRAGMENTED = {
 
 
 class VideoEncoder:
-    """The first result settles the size, the stated rate, and whether there is audio."""
+    """The first frame settles the size, the stated rate, and whether there is audio."""
 
-    def __init__(self, path: Path, first: Result) -> None:
+    def __init__(self, path: Path, first: TimedFrame) -> None:
         self._origin = first.time  # the source's time at which the file starts
-        self._size = (first.width, first.height)
+        height, width, _ = first.image.shape
+        self._size = (width, height)
         options = _FRAGMENTED if first.live else {"movflags": "faststart"}
         self._file = av.open(f"file:{path}", "w", container_options=options)
         self._video = self._add_video_stream(first)
         self._audio: AudioStream | None = None
-        if first.timed.sound is not None:
+        if first.sound is not None:
             self._audio = self._file.add_stream("aac", _SAMPLE_RATE, layout="stereo")
         self._reformatter = VideoReformatter()
         self._last_tick = -1  # the last frame's time in the file
-        self._last_duration = first.timed.duration
+        self._last_duration = first.duration
         self._held: Packet | None = None  # the last video packet, until its length is known
         self._sound_end = 0.0  # seconds of the file that have their audio
 
-    def add(self, result: Result, picture: Image.Image) -> None:
-        tick = round((result.time - self._origin) * _TICKS_PER_SECOND)
+    def add(self, timed: TimedFrame, picture: Image.Image) -> None:
+        tick = round((timed.time - self._origin) * _TICKS_PER_SECOND)
         self._last_tick = max(self._last_tick + 1, tick)
-        self._last_duration = result.timed.duration
+        self._last_duration = timed.duration
         frame = self._to_yuv(picture)
         frame.pts = self._last_tick
         frame.time_base = _TIME_BASE
         self._mux_video(self._video.encode(frame))
-        self._add_sound(result.timed.sound or [])
+        self.add_sound(timed.sound or [])
 
     def close(self, ended: Ended) -> None:
         with self._file:
@@ -71,23 +71,24 @@ class VideoEncoder:
                 self._file.mux(self._held)
             if self._audio is not None:
                 rest = ended.sound or []
-                self._add_sound([(at, frame) for at, frame in rest if at - self._origin < length])
+                self.add_sound([(at, frame) for at, frame in rest if at - self._origin < length])
                 self._file.mux(self._audio.encode())
 
-    def _add_video_stream(self, first: Result) -> VideoStream:
-        fps = Fraction(min(_HIGHEST_FPS, 1 / first.timed.duration)).limit_denominator(1001)
+    def _add_video_stream(self, first: TimedFrame) -> VideoStream:
+        fps = Fraction(min(_HIGHEST_FPS, 1 / first.duration)).limit_denominator(1001)
         video = self._file.add_stream("libx264", fps, time_base=_TIME_BASE)
         assert isinstance(video, VideoStream)
         codec = video.codec_context
+        width, height = self._size
         # With no B-frames nothing is reordered, so a frame's length is known when the next comes.
         options = {"preset": "veryfast", "crf": "21", "bf": "0"}
-        if first.width * first.height > _LARGE:
+        if width * height > _LARGE:
             options |= _QUICK
         if first.live:
             options |= {"tune": "zerolatency", "g": "60"}
         codec.options = options
-        codec.width = first.width + first.width % 2  # 4:2:0 needs even sides
-        codec.height = first.height + first.height % 2
+        codec.width = width + width % 2  # 4:2:0 needs even sides
+        codec.height = height + height % 2
         codec.pix_fmt = "yuv420p"
         codec.time_base = _TIME_BASE
         codec.colorspace = _BT709
@@ -119,7 +120,7 @@ class VideoEncoder:
                 previous.duration = _tick_of(packet) - _tick_of(previous)
                 self._file.mux(previous)
 
-    def _add_sound(self, sound: Sound) -> None:
+    def add_sound(self, sound: Sound) -> None:
         if self._audio is None:
             return
         for time, frame in sound:

@@ -53,8 +53,7 @@ def draw_regions(picture: Image.Image, events: Events, source: str) -> None:
 
 
 def totals_in_words(events: Events, source: str, region: str) -> str:
-    is_line = isinstance(events.regions_of(source)[region], Line)
-    counted = ("forward", "back") if is_line else ("entered", "exited")
+    counted = events.regions_of(source)[region].counted
     return ", ".join(f"{events.totals[source, region, kind]} {kind}" for kind in counted)
 
 

@@ -88,14 +88,15 @@ class VideoWriter(Sink):
         path = unused(wanted_path) if self._pattern.dated else wanted_path
         check_outputs([path], inputs=[], force=self._force)
         destination = Destination(path, in_place=first.live and not path.exists())
-        return _Clip(wanted_path, destination, VideoEncoder(destination.target, first), last=first)
+        encoder = VideoEncoder(destination.target, first.timed)
+        return _Clip(wanted_path, destination, encoder, last=first)
 
     def _add(self, clip: _Clip, result: Result) -> None:
         picture = drawn(result)
         if self._decorate and not result.blurred:
             self._decorate(picture, result.source)
         clip.last = result
-        clip.encoder.add(result, picture)
+        clip.encoder.add(result.timed, picture)
         clip.destination.sync_now_and_then()
 
     def _finish(self, ended: Ended, keep: bool) -> None:

@@ -15,23 +15,26 @@ from jnn_deploy.events.absences import Absences
 from jnn_deploy.events.event import Event, Observation, TrackedBox
 from jnn_deploy.events.regions import Regions
 from jnn_deploy.events.watching import Events
-from jnn_deploy.report.decisions import WRONG, Review
 from jnn_deploy.report.footage import Footage
+from jnn_deploy.report.matching import WRONG, Owners
+from jnn_deploy.report.review import Review
 from jnn_deploy.report.tables import write_csv
 
-EVENTS, EVENT_TOTALS = "events.csv", "event_totals.csv"
+EVENTS = "events.csv"
+EVENT_TOTALS = "event_totals.csv"
 _COLUMNS = "id type source query track time place direction utc frame".split()
 _SUMS = "things forward back entered seconds_inside".split()
 _HOUR = 3600
 
 
 class Happening(NamedTuple):
-    """An event, with the find that it stands or falls with."""
+    """An event, with the cards that it stands or falls with. A source's own event has none."""
 
     event: Event
     footage: int
-    find: int | None
-    box: int | None
+    box: int | None = None  # its object's, at the time of the event
+    card: int | None = None  # of that box
+    track_cards: tuple[int, ...] = ()  # all that show its object
 
 
 def happenings(review: Review, regions: Regions) -> list[Happening]:
@@ -51,40 +54,70 @@ def _replay(review: Review, number: int, regions: Regions) -> Iterator[Happening
     assert details is not None
     events = Events(regions.lines, regions.zones)
     absences = Absences()
-    latest_boxes: dict[int, int] = {}  # by track
-
-    def linked(event: Event) -> Happening:
-        if event.track is None:
-            return Happening(event, number, find=None, box=None)
-        box = latest_boxes[event.track]
-        return Happening(event, number, find=int(review.finds[number].of_box[box]), box=box)
+    tracks = _Tracks(review, number)
 
     last_frame = -1
     for row, boxes in _boxes_by_frame(footage):
         now = _observation(footage, row, boxes, review.results.names)
         if now.frame <= last_frame:  # a restarted run has ids of its own
-            yield from map(linked, events.close())
+            yield from map(tracks.linked, events.close())
+            tracks.run += 1
             absences = Absences()
         last_frame = now.frame
         if not details.tells_lost[row]:
             now = absences.with_lost(now)
-        latest_boxes.update((int(footage.boxes.track[box]), box) for box in boxes)
-        yield from map(linked, events.observe(now))
-    yield from map(linked, events.close())
+        yield from map(tracks.linked, events.observe(now))
+    yield from map(tracks.linked, events.close())
+
+
+class _Tracks:
+    """The boxes and the cards of each track in one footage."""
+
+    def __init__(self, review: Review, number: int) -> None:
+        self.run = 0  # of a camera, which the next events are from
+        self._number = number
+        self._footage = review.results.footage[number]
+        self._cards = review.cards[number]
+        boxes = self._footage.boxes
+        run_of_row = np.append(0, np.cumsum(np.diff(self._footage.index) <= 0))
+        keys = np.column_stack([run_of_row[boxes.frame], boxes.track])
+        order = np.lexsort(keys.T)
+        starts = np.flatnonzero(np.diff(keys[order], axis=0).any(1)) + 1
+        self._boxes = {tuple(keys[own[0]].tolist()): own for own in np.split(order, starts)}
+
+    def linked(self, event: Event) -> Happening:
+        if event.track is None:
+            return Happening(event, self._number)
+        boxes = self._boxes[self.run, event.track]
+        times = self._footage.start[self._footage.boxes.frame[boxes]]
+        box = int(boxes[np.abs(times - event.time).argmin()])
+        cards = tuple(np.unique(self._cards.of_box[boxes]).tolist())
+        return Happening(event, self._number, box, int(self._cards.of_box[box]), cards)
 
 
 def counted(every: Sequence[Happening], review: Review) -> list[Happening]:
-    """Without those of finds that do not count, and each under its find's final query."""
+    """Without those of objects that do not count, and each under its object's final query."""
+    numbers = {each.footage for each in every}
+    query_of_card = {number: review.counted(number).query_of_card for number in numbers}
     kept = []
     for each in every:
-        if each.find is None:
+        if each.card is None:
             kept.append(each)
             continue
-        query = review.query_of(each.footage, each.find)
-        if query != WRONG:
-            event = replace(each.event, query=review.results.names[query])
+        deciding = _deciding_cards(each, review.owners[each.footage])
+        queries = [query for query in query_of_card[each.footage][deciding] if query != WRONG]
+        if queries:
+            event = replace(each.event, query=review.results.names[queries[0]])
             kept.append(each._replace(event=event))
     return kept
+
+
+def _deciding_cards(happening: Happening, owners: Owners) -> list[int]:
+    """A track is one object, so a verdict on any of its cards holds for the others' events too."""
+    if happening.card in owners:
+        return [happening.card]
+    judged = [card for card in happening.track_cards if card in owners]
+    return judged or list(happening.track_cards)
 
 
 def write_events(kept: Sequence[Happening], review: Review, folder: Path) -> None:
@@ -150,12 +183,12 @@ class _Row(NamedTuple):
 
 def _totals(kept: Sequence[Happening], review: Review) -> dict[_Row, dict[str, float]]:
     sums: dict[_Row, dict[str, float]] = defaultdict(lambda: defaultdict(int))
-    tracks: dict[_Row, set[int | None]] = defaultdict(set)
+    tracks: dict[_Row, set[tuple[object, ...]]] = defaultdict(set)
     for happening in kept:
         event = happening.event
         if event.type in ("appeared", "crossed", "entered"):
             row = _Row.of(event, _seconds(event))
-            tracks[row].add(event.track)
+            tracks[row].add((event.track, happening.track_cards))  # a restart uses ids again
             sums[row][event.direction or event.type] += 1
             sums[row]["things"] = len(tracks[row])
     for entry, until in _stays(kept, review):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +63,7 @@ class Footage:
     """
 
     source: str
-    still: bool  # a picture or a page, and not video
+    still: bool  # a picture or a page, which has one row
     index: NDArray[np.int64]  # each frame's number in its source
     start: NDArray[np.float64]
     end: NDArray[np.float64]
@@ -74,6 +74,7 @@ class Footage:
     turned: NDArray[np.float64]  # [n, 9]: a box's index and its corners, for those with an angle
     clock: FrameDetails | None = field(default=None, repr=False)
     times: tuple[tuple[float, float], ...] = ()  # of a match in an indexed clip, which is a still
+    search_options: Mapping[str, Any] = field(default_factory=dict)  # those that were no defaults
 
     @property
     def label(self) -> str:

@@ -21,8 +21,12 @@ class Reporting:
     into: Path | None = None
     crops: bool = False
     coco: bool = False
+    yolo: bool = False
+    marked: bool = False
+    clips: bool = False
+    pad: float = 0.0  # seconds before and after an appearance, in its clip
     force: bool = False
     inputs: Sequence[Path] = ()  # further files that must not be replaced
     regions: Regions = field(default_factory=Regions)
-    queries: Sequence[Query] = ()  # for their pictures on the page
+    queries: Sequence[Query] = ()  # shown on the page, and rivals in teaching
     model: Path | None = None  # to teach with, in place of the one that the results name

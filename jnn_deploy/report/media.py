@@ -4,7 +4,7 @@ import base64
 import io
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -55,6 +55,15 @@ class Locator:
         if tails[-1] in (whole, *unique):  # a source that was given a name has no suffix
             for suffix in sorted(VIDEO_SUFFIXES):
                 yield self._media / f"{whole[-1]}{suffix}"
+
+
+def not_found_warning(consequence: str, sources: Sequence[str]) -> str:
+    first, *others = dict.fromkeys(sources)
+    more = f" and {len(others)} more" if others else ""
+    return (
+        f"{consequence}, because the pictures of {first}{more} were not found. "
+        "--media gives their folder."
+    )
 
 
 def _tails(source: str) -> list[tuple[str, ...]]:

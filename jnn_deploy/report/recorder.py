@@ -106,6 +106,7 @@ class Recorder:
                 tells_lost=np.array(self._tells_lost, bool),
             ),
             times=times,
+            search_options=self.last.search if self.last else {},
         )
 
     def _note_queries(self, thresholds: Thresholds) -> None:

@@ -43,6 +43,7 @@ class FrameRecord(msgspec.Struct, gc=False):
     model: str | None = None
     identity: str | None = None
     options: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # by query
+    search: dict[str, Any] = msgspec.field(default_factory=dict)  # its options
     warnings: tuple[str, ...] = ()  # about how the source was read
     # These three are of a match in an index.
     rank: int | None = None

@@ -4,19 +4,26 @@ import logging
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from jnn_deploy._support.files import check_outputs, write_whole
 from jnn_deploy._support.progress import Progress, unwatched
+from jnn_deploy.detector import Detector
 from jnn_deploy.errors import JnnError
+from jnn_deploy.events.event import Event
+from jnn_deploy.events.regions import Regions
 from jnn_deploy.options.model import as_keywords, checked
 from jnn_deploy.options.query import QueryOptions
 from jnn_deploy.query import Query
 from jnn_deploy.report import events, handouts, ledger, review_page, tables
 from jnn_deploy.report.cutting import Cutter
-from jnn_deploy.report.decisions import Decisions, Review, read_decisions
+from jnn_deploy.report.decisions import Decisions, read_decisions
 from jnn_deploy.report.job import Reporting
+from jnn_deploy.report.lessons import read_lessons
+from jnn_deploy.report.marking import save_marked_pdfs
+from jnn_deploy.report.media import Locator
 from jnn_deploy.report.results import read_results
+from jnn_deploy.report.review import Review
 from jnn_deploy.report.review_page import PAGE
 from jnn_deploy.report.teaching import Teacher
 
@@ -32,7 +39,14 @@ _FILES = (
 )
 
 
-def report(job: Reporting, progress: Progress = unwatched) -> tuple[Review, list[tables.Total]]:
+class Report(NamedTuple):
+    review: Review
+    totals: list[tables.Total]
+    events: list[Event]  # those that count
+    regions: Regions
+
+
+def report(job: Reporting, progress: Progress = unwatched) -> Report:
     """Each step returns its warnings. They are logged here, once each, and put on the page."""
     warned: dict[str, None] = {}  # a set that keeps its order
 
@@ -51,29 +65,39 @@ def report(job: Reporting, progress: Progress = unwatched) -> tuple[Review, list
     if not any(len(footage.boxes) for footage in results.footage):
         warn(["Nothing was found in these results"])
     totals = tables.totals(review)
-    happened = events.happenings(review, job.regions)
+    regions = decisions.regions_with(job.regions)
+    happened = events.happenings(review, regions)
+    counted_events = events.counted(happened, review)
+    locator = Locator([footage.source for footage in results.footage], job.media)
 
     job.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial.", dir=job.out) as folder:
         scratch = Path(folder)
-        cutter = Cutter(job, review, scratch, happened)
+        cutter = Cutter(job, review, locator, scratch, happened)
         for number in range(len(results.footage)):
             cutter.go_through(number)
             progress(number + 1, len(results.footage))
         warn(cutter.finish())
+        if job.clips:
+            from jnn_deploy.report.clips import save_clips  # it loads FFmpeg
+
+            clips_folder = scratch / handouts.CLIPS_FOLDER
+            warn(save_clips(totals, results.names, locator, clips_folder, job.pad))
+        if job.marked:
+            warn(save_marked_pdfs(review, locator, scratch / handouts.MARKED_FOLDER))
         if job.into:
-            warn(_teach(job, review, cutter.teacher, job.into))
+            warn(_teach(job, review, locator, job.into, progress))
 
         tables.write_tables(totals, review, scratch)
-        if happened or job.regions:
-            events.write_events(events.counted(happened, review), review, scratch)
+        if happened or regions:
+            events.write_events(counted_events, review, scratch)
         for query in (*job.teach, *job.queries):
             cutter.album.add_query(query)
         notes = list(warned)[:_MOST_WARNINGS_ON_THE_PAGE]
-        page = review_page.render(review, totals, cutter.album, notes, happened)
+        page = review_page.render(review, totals, cutter.album, notes, happened, regions)
         write_whole(scratch / PAGE, page)
         warn(ledger.move_into_place(scratch, job.out))
-    return review, totals
+    return Report(review, totals, [each.event for each in counted_events], regions)
 
 
 def _check(job: Reporting) -> None:
@@ -90,10 +114,16 @@ def _check(job: Reporting) -> None:
         check_outputs(handouts.query_files(job.teach, job.into), inputs=[], force=job.force)
     inputs = [*job.results, job.decisions, *job.inputs]
     check_outputs([job.out / name for name in _FILES], inputs, job.force)
-    if job.crops:
-        _check_folder(job.out / handouts.CROPS_FOLDER, [*inputs, job.media], job.force)
-    if job.coco:
-        _check_folder(job.out / handouts.COCO_FOLDER, [*inputs, job.media], job.force)
+    folders = {
+        handouts.CLIPS_FOLDER: job.clips,
+        handouts.COCO_FOLDER: job.coco,
+        handouts.CROPS_FOLDER: job.crops,
+        handouts.MARKED_FOLDER: job.marked,
+        handouts.YOLO_FOLDER: job.yolo,
+    }
+    for name, is_wanted in folders.items():
+        if is_wanted:
+            _check_folder(job.out / name, [*inputs, job.media], job.force)
 
 
 def _check_folder(folder: Path, inputs: Sequence[Path | None], force: bool) -> None:
@@ -105,32 +135,34 @@ def _check_folder(folder: Path, inputs: Sequence[Path | None], force: bool) -> N
         raise JnnError(f"{folder} exists", "add --force to replace it, or choose another --out")
 
 
-def _as_searched(query: Query, options: dict[str, Any]) -> Query:
-    """A plain picture lacks the options that the run's flags gave it. A query's own come first."""
-    return Query.of(query, **(checked(QueryOptions, options) | as_keywords(query)))
+def _as_reviewed(query: Query, review: Review) -> Query:
+    """With the options that the run's flags gave it, and the threshold if the review raised it."""
+    results = review.results
+    if query.name not in results.names:
+        return query
+    number = results.names.index(query.name)
+    is_raised = review.thresholds[number] > results.thresholds[number]
+    options = checked(QueryOptions, results.options.get(query.name, {})) | as_keywords(query)
+    return Query.of(query, conf=review.thresholds[number] if is_raised else None, **options)
 
 
-def _teach(job: Reporting, review: Review, teacher: Teacher, folder: Path) -> list[str]:
+def _teach(
+    job: Reporting, review: Review, locator: Locator, folder: Path, progress: Progress
+) -> list[str]:
     """Save the taught queries in that folder. Returns warnings."""
     results = review.results
-    floors = dict(zip(results.names, results.thresholds, strict=True))
-    raised = {
-        name: threshold
-        for name, threshold in zip(results.names, review.thresholds, strict=True)
-        if threshold > floors[name]
-    }
-    taught = teacher.teach(
-        [_as_searched(query, results.options.get(query.name, {})) for query in job.teach],
-        raised,
-        model=job.model or results.model,
-        floors=floors,
-        identity=results.identity,
-    )
-    for query, path in zip(taught.queries, handouts.query_files(job.teach, folder), strict=True):
+    lessons, untried = read_lessons(review, locator)
+    pupils = [_as_reviewed(query, review) for query in job.teach]
+    rivals = [_as_reviewed(query, review) for query in job.queries]
+    with Detector(job.model or results.model, identity=results.identity) as detector:
+        taught, warnings = Teacher(detector, lessons, progress).teach(pupils, rivals)
+    for query, path in zip(taught, handouts.query_files(job.teach, folder), strict=True):
         query.save(path)
-    unknown = [
-        f"{query.name!r} is not in the results, so it is saved as it is"
-        for query in job.teach
-        if query.name not in results.names
-    ]
-    return unknown + taught.warnings
+    for query in job.teach:
+        if query.name not in results.names:
+            warnings.append(f"{query.name!r} is not in the results, so it is saved as it is")
+    if untried:
+        warnings.append(
+            f"Teaching left out the decisions in {untried} frames, which agree best with the scores"
+        )
+    return warnings

@@ -3,13 +3,12 @@
 from jnn_deploy._support.names import canonical
 from jnn_deploy.report.recorder import Recorder, timestamp
 from jnn_deploy.report.records import FrameRecord
-from jnn_deploy.sources.pdf import is_pdf
 
 _LEAST_GAP = 0.001  # seconds between two runs
 
 
 class Sorter:
-    """Hands each record to a recorder: one for each camera, page, match, and run over a file."""
+    """Hands each record to a recorder: one for each camera, picture, match, and run over a file."""
 
     def __init__(self) -> None:
         self.names: dict[str, int] = {}
@@ -60,6 +59,6 @@ class Sorter:
 
 
 def _begins_anew(record: FrameRecord, last: FrameRecord) -> bool:
-    is_page = record.duration == 0 and is_pdf(record.source)
+    is_picture = record.duration == 0
     is_match = record.rank is not None
-    return is_page or is_match or record.frame <= last.frame or record.time < last.time
+    return is_picture or is_match or record.frame <= last.frame or record.time < last.time

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jnn_deploy._support.files import replacing
-from jnn_deploy.report.decisions import Review
 from jnn_deploy.report.footage import Footage
+from jnn_deploy.report.review import Review
 from jnn_deploy.report.totals import ScreenTime, Span
 
 TOTALS = "totals.csv"
@@ -32,10 +32,10 @@ class Total(NamedTuple):
 
 
 def totals(review: Review) -> list[Total]:
-    """For each source, each query that was searched for in it or was given one of its finds."""
+    """For each source, each query that was searched for in it or was given one of its cards."""
     rows = []
-    for number in range(len(review.finds)):
-        footage = review.counted(number)
+    for number in range(len(review.cards)):
+        footage = review.counted(number).footage
         with_boxes = set(footage.boxes.query.tolist()) if footage.still else None
         for query in range(len(review.results.names)):
             whole = ScreenTime(review.rules)

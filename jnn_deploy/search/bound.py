@@ -145,6 +145,12 @@ class BoundSearch:
         return {name: each for name, each in options.items() if each}
 
     @cached_property
+    def search_options(self) -> dict[str, object]:
+        """Those, other than defaults, that it takes to find the same boxes again."""
+        options = as_keywords(self.options)
+        return {name: value for name, value in options.items() if name not in ("conf", "color")}
+
+    @cached_property
     def for_video(self) -> "BoundSearch":
         """The same search, as it is made on the frames of a video."""
         options = replace(self.options, is_video=True)

@@ -39,6 +39,7 @@ class Result:
     identity: str | None = field(default=None, repr=False)  # a recognizer of the user's own
     # By name, for each query that has any: its options that are not the defaults.
     options: Mapping[str, Mapping[str, object]] = field(default_factory=dict, repr=False)
+    search_options: Mapping[str, object] = field(default_factory=dict, repr=False)  # likewise
     blurred: bool = False  # its objects are hidden in `frame`
     # These three are of a match in an index.
     rank: int | None = None  # from 1
@@ -82,6 +83,8 @@ class Result:
             record["identity"] = encodable(self.identity)
         if self.options:
             record["options"] = self.options
+        if self.search_options:
+            record["search"] = self.search_options
         if self.timed.resumed:
             record["resumed"] = True
         if self.timed.warnings:
@@ -141,4 +144,5 @@ def result_of(
         model=search.model,
         identity=search.identity,
         options=search.query_options,
+        search_options=search.search_options,
     )

@@ -226,7 +226,7 @@ def frames_at(clip: Path, times: Iterable[float]) -> Iterator[Frame]:
     frames: Iterator[TimedFrame] = iter(())
     position = -math.inf  # the time of the last frame that was read
     for time in times:
-        if time - position > _WORTH_A_SEEK:
+        if position == -math.inf or is_worth_a_seek(clip, time - position):
             items = read_file(clip, str(clip), StreamOptions(start=max(0.0, time)))
             frames = (item for item in items if isinstance(item, TimedFrame))
         frame = next((frame for frame in frames if frame.time >= time - TIME_TOLERANCE), None)
@@ -234,6 +234,14 @@ def frames_at(clip: Path, times: Iterable[float]) -> Iterator[Frame]:
             raise JnnError(f"{clip} ends before {time:.1f} s")
         position = frame.time
         yield cast(Frame, frame.image)
+
+
+def is_worth_a_seek(clip: Path, seconds_ahead: float) -> bool:
+    """Whether to open the clip again there. Without a seek, that decodes it from its start."""
+    if seconds_ahead <= _WORTH_A_SEEK or is_animation(clip):
+        return False
+    with opened(clip, str(clip)) as container:
+        return _is_seekable(container)
 
 
 def spread_over(clip: Path, count: int) -> Iterator[Frame]:

@@ -119,6 +119,17 @@ def test_unlike_and_the_example_that_matched(finder):
     assert both.example_id[np.argsort(both.center[:, 0])].tolist() == [1, 0]
 
 
+def test_negative_examples_change_nothing_for_another_query(finder, three):
+    others = [query("52"), query("88")]
+    negatives = [mark(name) for name in ("52", "57", "62", "53")]
+    plain = finder.detect(three, [*others, query("word")], 0.05, exclusive=False)
+    told = finder.detect(three, [*others, query("word", unlike=negatives)], 0.05, exclusive=False)
+    plain, told = (found[found.class_id < 2] for found in (plain, told))
+    assert "52" in plain.names
+    np.testing.assert_allclose(told.xyxy, plain.xyxy, atol=0.01)
+    np.testing.assert_allclose(told.confidence, plain.confidence, atol=1e-4)
+
+
 def test_an_object_goes_to_one_query_unless_the_user_says_otherwise(finder, three):
     queries = [query(name) for name in ("38", "88", "52")]
     assert sorted(finder.detect(three, queries).names) == ["38", "38", "52"]

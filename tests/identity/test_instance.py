@@ -207,7 +207,7 @@ def by_default(monkeypatch, proposing):
         return proposing([LEFT, RIGHT], [3, 3])
 
     monkeypatch.setattr("jnn_deploy.detector.Detector", detector)
-    monkeypatch.setattr("jnn_deploy.report.teaching.Detector", detector)
+    monkeypatch.setattr("jnn_deploy.report.run.Detector", detector)
 
 
 def test_a_wrong_one_that_is_marked_in_a_report_is_not_found_again(

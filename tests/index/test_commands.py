@@ -24,7 +24,7 @@ def archive(photos, case, monkeypatch):
     def detector(*arguments, **options):
         return swatches.detector(swatches.Swatches(case("kinds")))
 
-    monkeypatch.setattr("jnn_deploy.report.teaching.Detector", detector)
+    monkeypatch.setattr("jnn_deploy.report.run.Detector", detector)
     monkeypatch.setattr("jnn_deploy.detector.Detector", detector)
     for green in (10, 25, 70):
         picture({(1, 2): tinted(green)}).save(photos / f"{green}.png")

@@ -89,13 +89,11 @@ def test_with_no_embedding_for_this_model_the_crop_is_used_and_the_user_told(kin
 def test_teaching_and_triton_drop_the_photo_of_an_older_file(kinds, model, tmp_path, monkeypatch):
     old = tmp_path / "old.jnnq"
     Query.of(PHOTO, box=BOX, match="kind").save(old, surroundings=True)
-    monkeypatch.setattr(
-        "jnn_deploy.report.teaching.Detector", lambda *_, **__: Detector(kinds.engine)
-    )
     wanted = kinds.detect(FRAME, Query.load(old), 1e-3)
     succeeds("export", model, "--triton", tmp_path, "--no-trt", "--query", old)
     monkeypatch.setattr(kinds.engine, "close", lambda: None)
-    Teacher().teach([Query.load(old)], {}).queries[0].save(tmp_path / "taught.jnnq")
+    (taught,), _ = Teacher(kinds, lessons=[]).teach([Query.load(old)])
+    taught.save(tmp_path / "taught.jnnq")
     for path in (tmp_path / "taught.jnnq", tmp_path / "jnn/1/queries/0000.jnnq"):
         assert_only_the_box(path)
         cases.assert_same(kinds.detect(FRAME, Query.load(path), 1e-3), wanted)

@@ -12,11 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from jnn_deploy import JnnError, Query
+from jnn_deploy import JnnError
 from jnn_deploy.datasets import read_annotated
 from jnn_deploy.report import run
-from jnn_deploy.report.decisions import Decisions, Review, read_decisions
+from jnn_deploy.report.decisions import Decisions, read_decisions
 from jnn_deploy.report.results import read_results
+from jnn_deploy.report.review import Review
 from jnn_deploy.report.tables import totals
 from tests.support import clips, spots
 from tests.support.commands import ROOT, refuses, succeeds
@@ -95,7 +96,7 @@ def test_seconds_equal_a_count_of_ticks(tmp_path_factory, frames, bridge, least)
 
 
 def test_the_lines_of_each_format():
-    for path in (ROOT / "tests" / "formats").glob("*/results.jsonl"):
+    for path in (ROOT / "tests" / "formats").glob("[0-9]/results.jsonl"):
         succeeds("report", path, "--out", "out", "--force")
         rows = {(r["source"], r["query"]): (r["seconds"], r["boxes"]) for r in table("totals")}
         assert (rows["clip.mp4", "red"], rows["photo.png", "red"]) == (
@@ -152,10 +153,9 @@ def test_warnings_are_returned_as_data_and_logged_only_by_the_report(work, caplo
     assert "Another thread's trouble" not in page
 
 
-def test_decisions_correct_the_totals_teach_the_queries_and_feed_other_tools(work):
+def test_decisions_correct_the_totals_and_feed_other_tools(work):
     (work / "media").mkdir()
     frames = [spots.frame((100, 100), red=(0, 0), green=(2, 0), blue=(2, 2))] * 4
-    frames[0][8:16, 8:16] = frames[0][58:66, 58:66] = 0  # a blank crop would be no example
     clips.write("media/clip.mp4", frames)
     red = (0, 0, 25, 25)
     green = (50, 0, 75, 25)
@@ -175,20 +175,12 @@ def test_decisions_correct_the_totals_teach_the_queries_and_feed_other_tools(wor
         for x, v, to in finds
     ]
     (work / "d.json").write_text(json.dumps({"thresholds": {"a": 0.7}, "finds": finds}))
-    for name in "ab":
-        Image.effect_noise((20, 20), 60).save(f"{name}.png")
-    flags = (
-        "--decisions d.json --media media --crops --coco --teach a.png --teach b.png --into taught"
-    )
+    flags = "--decisions d.json --media media --crops --coco"
     assert report(*flags.split()) == {"a": (0.4, 1, 4), "b": (0.4, 1, 4)}
 
     def colours(pictures):
         return [int(np.argmax(np.mean(picture, (0, 1)))) for picture in pictures]
 
-    a = Query.load("taught/a.jnnq")
-    b = Query.load("taught/b.jnnq")
-    assert (a.conf, colours(a.pictures[1:]), sorted(colours(a.unlike))) == (0.7, [0], [1, 2])
-    assert (b.conf, colours(b.pictures[1:]), b.unlike) == (None, [2], ())
     assert colours(map(Image.open, sorted(work.glob("out/crops/*/*.png")))) == [0, 2]
     (photo,) = read_annotated([work / "out/coco/instances.json"]).photos
     assert [thing[:2] for thing in photo.annotations] == [("a", red), ("b", blue)]

@@ -36,7 +36,7 @@ def test_the_time_between_excerpts_and_a_cameras_silence_are_not_screen_time():
 
 
 @pytest.mark.parametrize(("version", "left"), [(3, 1), (2, 0)])
-def test_a_stray_box_is_a_find_of_its_own_unless_an_older_page_showed_it_as_one(version, left):
+def test_a_stray_box_is_a_card_of_its_own_unless_an_older_page_showed_it_as_one(version, left):
     boxes = {**{n: [box("a", 0.9)] for n in range(10)}, 25: [box("a", 0.6, FAR)]}
     write(line(n, n / 10, boxes.get(n, [])) for n in range(30))
     wrong = {"source": "clip", "frame": 25, "query": "a", "xyxy": FAR, "verdict": "wrong"}

@@ -1,45 +1,23 @@
-// A query's finds as cards, the viewer, and what a person does to them.
+// The cards of the query under review, and what a person does to them.
 
-import { byId, clock, element } from "../../_support/dom.js";
-import { columns, data, jpeg, percent, session, shortName, view } from "./state.js";
-import { WRONG } from "./totals.js";
+import { byId, element } from "../../_support/dom.js";
+import { svgElement } from "./overlay.js";
+import { columns, data, jpeg, shortName, sourceOf, WRONG } from "./results.js";
+import { cornerInWords, positionOf, session, verdictOf, view } from "./state.js";
+import { openBox, openPicture } from "./viewer.js";
 
 const PAGE_SIZE = 240; // cards that are added at a time
-const BUTTONS = [
+const CARD_BUTTONS = [
   { action: "right", text: "✓", title: "Confirm" },
   { action: "wrong", text: "✕", title: "Wrong" },
   { action: "move", text: "→", title: "Give to another query" },
 ];
+const grid = {
+  cards: [], // the best first
+  shown: 0, // how many of them have a tile
+};
 
-// By find, the rows of its first and last frames.
-const firstRows = new Map();
-const lastRows = new Map();
-columns.boxFind.forEach((find, box) => {
-  if (!firstRows.has(find)) firstRows.set(find, columns.boxFrame[box]);
-  lastRows.set(find, columns.boxFrame[box]);
-});
-
-const sourceOf = (find) => data.sources[columns.findSource[find]];
-const boxOf = (find) => columns.findBox.subarray(4 * find, 4 * find + 4);
-const spanOf = (find) => [columns.start[firstRows.get(find)], columns.end[lastRows.get(find)]];
-export const findOfCard = (card) => Number(card.dataset.find);
-
-// Where it is in a picture, or when in a video.
-function positionOf(find) {
-  if (!sourceOf(find).still) return spanOf(find).map(clock).join("–");
-  const [left, top] = boxOf(find);
-  return `at ${Math.round(left)}, ${Math.round(top)}`;
-}
-
-function verdictOf(find) {
-  const owner = session.verdicts.get(find);
-  const foundBy = columns.findQuery[find];
-  if (owner === undefined) return { className: "", text: "" };
-  if (owner === WRONG) return { className: "wrong", text: "wrong" };
-  if (owner === foundBy) return { className: "right", text: "confirmed" };
-  const text = owner === view.query ? `from ${data.names[foundBy]}` : `to ${data.names[owner]}`;
-  return { className: "moved", text };
-}
+export const cardOfTile = (tile) => Number(tile.dataset.find);
 
 function makeButton({ action, text, title }) {
   const button = element("button", { title, ariaLabel: title, tabIndex: -1 }, text);
@@ -47,47 +25,90 @@ function makeButton({ action, text, title }) {
   return button;
 }
 
-function makeCard(find) {
-  const title = `${positionOf(find)} in ${sourceOf(find).label}`;
-  const crop = data.crops[find]
-    ? element("img", { className: "crop", src: jpeg(data.crops[find]), alt: title })
-    : element("div", { className: "crop" }, "no picture");
-  const score = element("span", {}, element("b", {}, columns.findScore[find].toFixed(2)));
-  const sourceName = element("bdi", {}, shortName(sourceOf(find)));
-  const card = element(
+function makeTile({ crop, heading, buttons, source, position }) {
+  const name = element("span", { className: "tail" }, element("bdi", {}, shortName(source)));
+  return element(
     "div",
-    { tabIndex: 0, title },
-    crop,
-    element("p", {}, score, ...BUTTONS.map(makeButton)),
-    element("p", { className: "soft" }, element("span", { className: "tail" }, sourceName)),
-    element("p", { className: "soft" }, element("span", {}, positionOf(find))),
+    { tabIndex: 0, title: `${position} in ${source.label}` },
+    crop ?? element("div", { className: "crop" }, "no picture"),
+    element("p", {}, element("span", {}, element("b", {}, heading)), ...buttons),
+    element("p", { className: "soft" }, name),
+    element("p", { className: "soft" }, element("span", {}, position)),
     element("em"), // for its verdict
   );
-  card.dataset.find = find;
-  return card;
 }
 
-// Adds the cards that are missing, and brings all up to date.
-export function drawFinds() {
-  const grid = byId("finds");
-  grid.append(...view.finds.slice(grid.children.length, view.shown).map(makeCard));
-  for (const card of grid.children) {
-    const find = findOfCard(card);
-    const verdict = verdictOf(find);
-    const counts = view.totals.counted[find] && session.queryOf(find) === view.query;
-    card.className = `find ${verdict.className} ${counts ? "" : "out"}`;
-    card.lastChild.textContent = verdict.text;
+function cardTile(card) {
+  const picture = data.crops[card];
+  const tile = makeTile({
+    crop: picture && element("img", { className: "crop", src: jpeg(picture), alt: "" }),
+    heading: columns.cardScore[card].toFixed(2),
+    buttons: CARD_BUTTONS.map(makeButton),
+    source: sourceOf(card),
+    position: positionOf(card),
+  });
+  tile.dataset.find = card;
+  return tile;
+}
+
+// Cut from the whole picture, since it was not known when the page was made.
+function addedCrop({ source, xyxy: [left, top, right, bottom] }) {
+  const picture = data.pictures[source.rows[0]];
+  if (!picture) return null;
+  const [width, height] = source.size;
+  const image = svgElement("image", { href: jpeg(picture), width, height });
+  const viewBox = `${left} ${top} ${right - left} ${bottom - top}`;
+  return svgElement("svg", { class: "crop", viewBox }, image);
+}
+
+function addedTile(object) {
+  const remove = element("button", { title: "Remove", ariaLabel: "Remove" }, "✕");
+  remove.onclick = (event) => {
+    event.stopPropagation();
+    session.setAdded(object, undefined);
+    view.refresh();
+  };
+  const tile = makeTile({
+    crop: addedCrop(object),
+    heading: "added",
+    buttons: [remove],
+    source: object.source,
+    position: cornerInWords(object.xyxy),
+  });
+  const counts = view.totals.added.includes(object);
+  tile.className = `tile right ${counts ? "" : "out"}`;
+  tile.lastChild.textContent = counts ? "" : "counted once: it has a box";
+  tile.onclick = () => openPicture(object.source, object.xyxy);
+  return tile;
+}
+
+// Adds the tiles that are missing, and brings all up to date.
+export function drawCards() {
+  const listed = new Set(grid.cards);
+  for (const [card, owner] of session.verdicts) {
+    if (owner === view.query && !listed.has(card)) grid.cards.push(card);
   }
-  byId("more").hidden = view.shown >= view.finds.length;
+  const tiles = byId("finds");
+  tiles.append(...grid.cards.slice(tiles.children.length, grid.shown).map(cardTile));
+  for (const tile of tiles.children) {
+    const card = cardOfTile(tile);
+    const verdict = verdictOf(card);
+    const counts = view.totals.queryOfCard[card] === view.query;
+    tile.className = `tile find ${verdict.className} ${counts ? "" : "out"}`;
+    tile.lastChild.textContent = verdict.text;
+  }
+  byId("more").hidden = grid.shown >= grid.cards.length;
+  const added = [...session.added.values()].filter(({ query }) => query === view.query);
+  byId("added").replaceChildren(...added.map(addedTile));
 }
 
-// Review this query: its own finds, and those that were given to it.
+// Review this query: its own cards, and those that were given to it.
 export function choose(query) {
   view.query = query;
-  view.finds = [...columns.findQuery.keys()]
-    .filter((find) => columns.findQuery[find] === query || session.verdicts.get(find) === query)
-    .sort((a, b) => columns.findScore[b] - columns.findScore[a]);
-  view.shown = PAGE_SIZE;
+  grid.cards = [...columns.cardQuery.keys()]
+    .filter((card) => columns.cardQuery[card] === query || session.verdicts.get(card) === query)
+    .sort((a, b) => columns.cardScore[b] - columns.cardScore[a]);
+  grid.shown = PAGE_SIZE;
   byId("query").selectedIndex = query;
 
   const lowest = Math.min(data.floors[query], data.thresholds[query]);
@@ -101,90 +122,61 @@ export function choose(query) {
 }
 
 export function setThreshold(value, gesture) {
-  session.change({ thresholds: [[view.query, value]] }, gesture);
+  session.setThreshold(view.query, value, gesture);
   view.refresh();
 }
 
-// The find of that query which is nearest to a time in that source.
-export function openNearest(source, query, time) {
-  choose(query);
-  const secondsAway = (find) => {
-    const [start, end] = spanOf(find);
-    return Math.max(start - time, time - end);
-  };
-  const finds = view.finds.filter((find) => columns.findSource[find] === source.number);
-  finds.sort((a, b) => secondsAway(a) - secondsAway(b));
-  if (finds.length) openViewer(finds[0]);
-}
-
-export function openViewer(find) {
-  view.opened = find;
-  const picture = data.pictures[columns.findFrame[find]];
-  byId("frame").hidden = !picture;
-  if (picture) byId("frame").firstChild.src = jpeg(picture);
-
-  const [left, top, right, bottom] = boxOf(find);
-  const [width, height] = columns.findSize.subarray(2 * find, 2 * find + 2);
-  const outline = byId("outline").style;
-  outline.left = percent(left / width);
-  outline.top = percent(top / height);
-  outline.width = percent((right - left) / width);
-  outline.height = percent((bottom - top) / height);
-
-  const name = data.names[columns.findQuery[find]];
-  const score = columns.findScore[find].toFixed(2);
-  byId("caption").textContent = `${name}, ${score}: ${positionOf(find)} in ${sourceOf(find).label}`;
-  const verdict = verdictOf(find);
-  byId("verdict").textContent = verdict.text;
-  byId("verdict").className = verdict.className;
-  byId("give").selectedIndex = 0;
-  if (!byId("viewer").open) byId("viewer").showModal();
-}
-
-// What a key or a button does to a find.
-export function act(action, find) {
+// What a key or a button does to a card.
+export function act(action, card) {
   switch (action) {
     case "open":
-      openViewer(find);
+      openBox(columns.cardBox[card]);
       break;
     case "move":
-      openViewer(find);
+      if (!byId("viewer").open) openBox(columns.cardBox[card]);
       byId("give").focus();
       break;
     case "threshold": {
-      const justBelow = data.steps.findLast((step) => step <= columns.findScore[find]);
+      const justBelow = data.steps.findLast((step) => step <= columns.cardScore[card]);
       setThreshold(Math.max(justBelow, data.floors[view.query]), null);
       break;
     }
     case "wrong":
-      judge(find, WRONG);
+      judge(card, WRONG);
       break;
     case "right":
-      judge(find, view.query);
+      judge(card, confirmedOwner(card));
       break;
     case "clear":
-      judge(find, undefined);
+      judge(card, undefined);
       break;
   }
 }
 
-export function judge(find, owner) {
-  session.judge(find, owner);
+// The viewer also shows other queries' boxes. Such a one stays with the query that it has.
+function confirmedOwner(card) {
+  if (grid.cards.includes(card)) return view.query;
+  const owner = session.verdicts.get(card) ?? WRONG;
+  return owner === WRONG ? columns.cardQuery[card] : owner;
+}
+
+export function judge(card, owner) {
+  session.judge(card, owner);
   byId("viewer").close();
   view.refresh();
 }
 
 export function showMore() {
-  view.shown += PAGE_SIZE;
-  drawFinds();
+  grid.shown += PAGE_SIZE;
+  drawCards();
 }
 
-// From that card by an arrow key. With no card, to the first one.
-export function moveFocus(card, key) {
-  const cards = byId("finds").children;
+// From that tile by an arrow key. With no tile, to the first one.
+export function moveFocus(tile, key) {
+  const tiles = byId("finds").children;
   const across = getComputedStyle(byId("finds")).gridTemplateColumns.split(" ").length;
   const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[key];
-  const target = card ? [...cards].indexOf(card) + step : 0;
-  if (target >= cards.length) showMore();
-  cards[Math.max(0, Math.min(target, cards.length - 1))]?.focus();
+  const target = tile ? [...tiles].indexOf(tile) + step : 0;
+  if (target >= tiles.length) showMore();
+  tiles[Math.max(0, Math.min(target, tiles.length - 1))]?.focus();
 }

@@ -1,35 +1,52 @@
-// Events, and their totals. Each counts for as long as its find does.
+// Events, and their totals. Each counts for as long as its object does, as in events.py.
 
 import { byId, clock, element, fillTable } from "../../_support/dom.js";
-import { choose, openViewer } from "./cards.js";
-import { columns, data, jpeg, session, shortName } from "./state.js";
-import { WRONG } from "./totals.js";
+import { choose } from "./cards.js";
+import { columns, data, jpeg, shortName, sources, WRONG } from "./results.js";
+import { session, view } from "./state.js";
+import { openBox } from "./viewer.js";
 
 const MOST_EVENTS = 500;
-const COUNTED_KINDS = ["appeared", "forward", "back", "entered"]; // types and directions
+const COUNTED_TYPES = ["appeared", "crossed", "entered"];
 
-// A source's own events, such as going offline, have no find.
-const queryOfEvent = (event) => (event.find === null ? null : session.queryOf(event.find));
+// A track is one object, so a verdict on any of its cards holds for the others' events too.
+function decidingCards(event) {
+  const own = columns.boxCard[event.box];
+  if (session.verdicts.has(own)) return [own];
+  const all = data.tracks[event.track];
+  const judged = all.filter((card) => session.verdicts.has(card));
+  return judged.length ? judged : all;
+}
+
+// A source's own events, such as going offline, have none.
+function queryOfEvent(event) {
+  if (event.box === null) return null;
+  const queries = decidingCards(event).map((card) => view.totals.queryOfCard[card]);
+  return queries.find((query) => query !== WRONG) ?? WRONG;
+}
 
 export function drawEvents() {
-  const events = data.events.filter((event) => queryOfEvent(event) !== WRONG);
-  drawEventTotals(events);
-  drawEventList(events);
+  const events = data.events.map((event) => ({ ...event, query: queryOfEvent(event) }));
+  const counted = events.filter(({ query }) => query !== WRONG);
+  drawEventTotals(counted);
+  drawEventList(counted);
 }
 
 function drawEventTotals(events) {
   const totals = new Map();
-  for (const event of events) {
-    const kind = COUNTED_KINDS.indexOf(event.direction ?? event.type);
-    if (kind < 0) continue;
-    const source = shortName(data.sources[event.source]);
-    const labels = [source, data.names[queryOfEvent(event)], event.place ?? ""];
+  for (const event of events.filter(({ type }) => COUNTED_TYPES.includes(type))) {
+    const labels = [shortName(sources[event.source]), data.names[event.query], event.region ?? ""];
     const key = JSON.stringify(labels);
-    if (!totals.has(key)) totals.set(key, { labels, counts: COUNTED_KINDS.map(() => 0) });
-    totals.get(key).counts[kind]++;
+    if (!totals.has(key)) {
+      totals.set(key, { labels, tracks: new Set(), forward: 0, back: 0, entered: 0, appeared: 0 });
+    }
+    totals.get(key).tracks.add(event.track);
+    totals.get(key)[event.direction ?? event.type]++;
   }
-  const header = ["Source", "Query", "Place", "Things", "Forward", "Back", "Entered"];
-  const rows = [...totals.values()].map(({ labels, counts }) => [...labels, ...counts]);
+  const header = ["Source", "Query", "Line or zone", "Objects", "Forward", "Back", "Entered"];
+  const rows = [...totals.values()].map(({ labels, tracks, forward, back, entered }) => (
+    [...labels, tracks.size, forward, back, entered]
+  ));
   fillTable(byId("event-totals"), header, rows);
 }
 
@@ -38,14 +55,14 @@ function drawEventList(events) {
   const listed = events.filter((event) => !wantedType || event.type === wantedType);
   listed.sort((a, b) => a.source - b.source || a.time - b.time);
   const shown = listed.slice(0, MOST_EVENTS);
-  const header = ["", "Time", "Event", "Thing", "Source"];
+  const header = ["", "Time", "Event", "Object", "Source"];
   const rows = fillTable(byId("event-list"), header, shown.map(eventCells));
   rows.forEach((row, n) => {
-    const { find } = shown[n];
-    if (find === null) return;
+    const { box, query } = shown[n];
+    if (box === null) return;
     row.onclick = () => {
-      choose(session.verdicts.get(find) ?? columns.findQuery[find]);
-      openViewer(find);
+      choose(query);
+      openBox(box);
     };
   });
   const isCut = shown.length < listed.length;
@@ -56,8 +73,8 @@ function eventCells(event) {
   return [
     event.picture ? element("img", { src: jpeg(event.picture), alt: "" }) : "",
     clock(event.time),
-    [event.type, event.place, event.direction].filter(Boolean).join(" "),
-    event.find === null ? "" : `${data.names[queryOfEvent(event)]} #${event.track}`,
-    shortName(data.sources[event.source]),
+    [event.type, event.region, event.direction].filter(Boolean).join(" "),
+    event.box === null ? "" : `${data.names[event.query]} #${event.id}`,
+    shortName(sources[event.source]),
   ];
 }

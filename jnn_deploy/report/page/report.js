@@ -1,27 +1,31 @@
 // The page as a whole: what it says of itself, and drawing it again after each change.
 
 import { byId, clock, element, plural } from "../../_support/dom.js";
-import { choose, drawFinds } from "./cards.js";
+import { choose, drawCards } from "./cards.js";
 import { connectControls } from "./controls.js";
 import { drawEvents } from "./events.js";
-import { columns, data, session, stills, videos, view } from "./state.js";
+import { columns, data, stills, videos } from "./results.js";
+import { session, view } from "./state.js";
 import { drawCounts, drawRanking, drawTimeline, overAllSources } from "./sums.js";
 import { countTotals } from "./totals.js";
+import { drawViewer } from "./viewer.js";
 
 // Returns each query's sums, the highest first.
 function refresh() {
-  view.totals = countTotals(data, columns, session.thresholds, session.verdicts);
+  session.update();
+  view.totals = countTotals(session);
   const ranked = drawRanking();
   if (videos.length) drawTimeline(ranked);
   if (stills.length) drawCounts();
   if (data.events.length) drawEvents();
   if (data.names.length) drawReview();
+  drawViewer();
 
-  const isAsMade = data.names.every((_, query) => session.isAsMade(query));
-  byId("differs").hidden = isAsMade;
-  byId("reset").disabled = isAsMade;
-  byId("undo").disabled = !session.history.length;
-  byId("save").textContent = session.kept ? "Save decisions" : "Save decisions (lost on reload)";
+  const { changes, history, isKept } = session.work;
+  byId("differs").hidden = data.names.every((_, query) => session.isAsMade(query));
+  byId("reset").disabled = !changes.size;
+  byId("undo").disabled = !history.length;
+  byId("save").textContent = isKept ? "Save decisions" : "Save decisions (lost on reload)";
   return ranked;
 }
 
@@ -33,7 +37,7 @@ function drawReview() {
   byId("tally").textContent = videos.length
     ? `${sum.seconds.toFixed(2)} s in ${plural(sum.appearances, "appearance")}`
     : `${sum.boxes} counted`;
-  drawFinds();
+  drawCards();
 }
 
 function aboutText() {
@@ -43,18 +47,19 @@ function aboutText() {
     parts.push(`${plural(videos.length, "video")}, ${clock(seconds)} observed`);
   }
   if (stills.length) parts.push(plural(stills.length, "picture"));
-  parts.push(plural(columns.findQuery.length, "find"));
+  parts.push(plural(columns.cardQuery.length, "detection"));
   return parts.join(" · ");
 }
 
 function rulesText() {
   if (!videos.length) return "";
   const sentences = [];
-  if (data.bridge) sentences.push(`Gaps of up to ${data.bridge} s count as on screen.`);
-  if (data.minSeconds) sentences.push(`Appearances under ${data.minSeconds} s are left out.`);
+  const { bridge, min_seconds: minSeconds } = data.settings;
+  if (bridge) sentences.push(`Gaps of up to ${bridge} s count as on screen.`);
+  if (minSeconds) sentences.push(`Appearances under ${minSeconds} s are left out.`);
   sentences.push(
-    "Frame covered is the mean share under a query's boxes while it is shown; " +
-      "after a change, jnn-report --decisions works it out again.",
+    "Frame covered is the mean share under a query's boxes while it is shown.",
+    "After a change, that needs a new report from the saved decisions.",
     "Amber is time that was not observed.",
   );
   return sentences.join(" ");

@@ -1,160 +1,127 @@
-// A person's thresholds and verdicts: with undo, shared by tabs, and saved as a file.
-// A verdict gives a find an owner: the query that it counts for, or WRONG.
+// The review as it stands: the report as it was made, with a person's changes on top.
+//
+// A change names its subject by source, frame and box, and not by its number on this page. So it
+// still holds when the report is made again in the same folder, with other flags.
 
-import { WRONG } from "./totals.js";
+import { columns, data, sourceOf, sources, stills, WRONG, xyxyOf } from "./results.js";
+import { Work } from "./work.js";
+
+// As in the file of decisions.
+function cardRecord(card) {
+  return {
+    source: sourceOf(card).name,
+    frame: columns.cardFrameIndex[card],
+    query: data.names[columns.cardQuery[card]],
+    xyxy: xyxyOf(columns.cardBox[card]),
+  };
+}
+
+const verdictKey = (card) => JSON.stringify(["verdict", cardRecord(card)]);
+// A new threshold in the report itself comes before one that was chosen against the old.
+const thresholdKey = (query) =>
+  JSON.stringify(["threshold", data.names[query], data.thresholds[query]]);
+const addedKey = ({ name, frame, size }, xyxy) =>
+  JSON.stringify(["added", name, frame, size, xyxy]);
 
 export class Session {
-  constructor(data, columns, onOtherTab) {
-    this.data = data;
-    this.columns = columns;
-    this.history = []; // the changes that undo what was done, the latest last
-    this.gesture = null; // that of the last change
-    this.kept = true; // false if the browser forbids storage for this file
-    this.thresholds = [...data.thresholds];
-    this.verdicts = new Map();
-    for (const [find, owner] of Object.entries(data.verdicts)) {
-      this.verdicts.set(Number(find), owner);
-    }
-    this.asMade = this.snapshot();
-    // A page that was saved with its decisions has them in `data.sent`.
-    if (data.sent) this.restore(data.sent.snapshot);
-    this.key = `jnn-report ${data.key}${data.sent?.time ?? ""}`;
-    this.load();
+  constructor(onOtherTab) {
+    const storageKey = `jnn-report ${location.pathname} ${data.sent?.time ?? ""}`;
+    this.work = new Work(storageKey, data.sent?.changes ?? [], onOtherTab);
+    this.cardOfKey = null; // made when it is first needed
+    this.asMade = this.stateWith(new Map());
+    this.update();
+  }
 
-    const catchUp = () => {
-      this.load();
-      onOtherTab();
-    };
-    addEventListener("focus", catchUp);
-    addEventListener("storage", (event) => {
-      if (event.key === this.key) catchUp();
+  // Call it after any change to `work`.
+  update() {
+    Object.assign(this, this.stateWith(this.work.entries));
+  }
+
+  // `verdicts` gives a card an owner: the query that it counts for, or WRONG.
+  // `added` has the objects that a person has boxed, by their keys.
+  stateWith(changes) {
+    const thresholds = data.thresholds.map((asMade, query) => {
+      const chosen = changes.get(thresholdKey(query));
+      return data.steps.includes(chosen) && chosen >= data.floors[query] ? chosen : asMade;
     });
-  }
-
-  snapshot() {
-    return JSON.stringify([this.thresholds, [...this.verdicts]]);
-  }
-
-  restore(snapshot) {
-    const [thresholds, verdicts] = JSON.parse(snapshot);
-    this.thresholds = thresholds;
-    this.verdicts = new Map(verdicts);
-  }
-
-  // Take over what any tab has stored.
-  load() {
-    if (!this.kept) return;
-    try {
-      const saved = localStorage.getItem(this.key);
-      if (saved) this.restore(saved);
-    } catch {
-      this.kept = false;
+    const verdicts = new Map(Object.entries(data.verdicts).map(([card, x]) => [Number(card), x]));
+    const added = new Map();
+    for (const { source, query, xyxy } of data.added) {
+      added.set(addedKey(sources[source], xyxy), { source: sources[source], query, xyxy });
     }
-  }
-
-  store() {
-    try {
-      localStorage.setItem(this.key, this.snapshot());
-    } catch {
-      this.kept = false;
+    for (const [key, value] of changes) {
+      if (key.startsWith('["verdict"')) this.applyVerdict(verdicts, key, value);
+      if (key.startsWith('["added"')) applyAdded(added, key, value);
     }
+    return { thresholds, verdicts, added };
   }
 
-  // Only what is named changes, on top of what any tab has stored.
-  // Returns the change that undoes it.
-  apply({ thresholds = [], verdicts = [] }) {
-    this.load();
-    const undoing = {
-      thresholds: thresholds.map(([query]) => [query, this.thresholds[query]]),
-      verdicts: verdicts.map(([find]) => [find, this.verdicts.get(find)]),
-    };
-    for (const [query, value] of thresholds) this.thresholds[query] = value;
-    for (const [find, owner] of verdicts) {
-      if (owner === undefined) this.verdicts.delete(find);
-      else this.verdicts.set(find, owner);
-    }
-    this.store();
-    return undoing;
+  // `owner` is a query's name, WRONG, or null for undecided.
+  applyVerdict(verdicts, key, owner) {
+    this.cardOfKey ??= new Map([...columns.cardQuery.keys()].map((n) => [verdictKey(n), n]));
+    const card = this.cardOfKey.get(key);
+    if (card === undefined) return;
+    if (owner === null) verdicts.delete(card);
+    else if (owner === WRONG) verdicts.set(card, WRONG);
+    else if (data.names.includes(owner)) verdicts.set(card, data.names.indexOf(owner));
   }
 
-  // Changes that share a `gesture`, such as one drag of the slider, are undone together.
-  change(what, gesture = null) {
-    const undoing = this.apply(what);
-    if (gesture === null || gesture !== this.gesture) this.history.push(undoing);
-    this.gesture = gesture;
-  }
-
-  endGesture() {
-    this.gesture = null;
-  }
-
-  undo() {
-    if (this.history.length) this.apply(this.history.pop());
-    this.endGesture();
+  setThreshold(query, value, gesture) {
+    this.work.change([[thresholdKey(query), value]], gesture);
   }
 
   // With no owner, the verdict is taken back.
-  judge(find, owner) {
-    this.load();
-    if (this.verdicts.get(find) !== owner) this.change({ verdicts: [[find, owner]] });
+  judge(card, owner) {
+    this.work.load();
+    this.update();
+    if (this.verdicts.get(card) === owner) return;
+    const value = owner === WRONG ? WRONG : data.names[owner] ?? null;
+    this.work.change([[verdictKey(card), value]]);
   }
 
-  // Go back to the report as it was made. That can be undone too.
-  reset() {
-    this.load();
-    const [thresholds, verdicts] = JSON.parse(this.asMade);
-    const original = new Map(verdicts);
-    const finds = new Set([...original.keys(), ...this.verdicts.keys()]);
-    this.change({
-      thresholds: [...thresholds.entries()],
-      verdicts: [...finds].map((find) => [find, original.get(find)]),
-    });
+  // With no query, the object is removed.
+  setAdded({ source, xyxy }, query) {
+    this.work.change([[addedKey(source, xyxy), data.names[query] ?? null]]);
   }
 
   // Whether a query's boxes are still those that the report was made with.
   isAsMade(query) {
-    const [thresholds, verdicts] = JSON.parse(this.asMade);
-    const concernsIt = ([find, owner]) => owner === query || this.columns.findQuery[find] === query;
-    const asText = (list) => String(list.filter(concernsIt).sort());
-    const sameVerdicts = asText(verdicts) === asText([...this.verdicts]);
-    return sameVerdicts && thresholds[query] === this.thresholds[query];
-  }
-
-  // As Review.query_of: the query that a find counts for, or WRONG.
-  queryOf(find) {
-    if (this.verdicts.has(find)) return this.verdicts.get(find);
-    const query = this.columns.findQuery[find];
-    const threshold = this.thresholds[query];
-    const isRaised = threshold > this.data.floors[query];
-    return isRaised && this.columns.findScore[find] < threshold ? WRONG : query;
+    const concernsIt = ([card, owner]) => owner === query || columns.cardQuery[card] === query;
+    const asText = ({ thresholds, verdicts, added }) =>
+      JSON.stringify([
+        thresholds[query],
+        [...verdicts].filter(concernsIt).sort(),
+        [...added.keys()].filter((key) => added.get(key).query === query).sort(),
+      ]);
+    return asText(this) === asText(this.asMade);
   }
 
   // The content of the file for --decisions.
   decisions() {
-    this.load();
-    const { data } = this;
+    this.work.load();
+    this.update();
     return {
-      format: data.format,
-      bridge: data.bridge,
-      linking: data.linking,
-      min_seconds: data.minSeconds,
+      ...data.settings,
       thresholds: Object.fromEntries(data.names.map((name, n) => [name, this.thresholds[n]])),
-      finds: [...this.verdicts].map(([find, owner]) => this.verdictRecord(find, owner)),
+      finds: [...this.verdicts].map(([card, owner]) => verdictRecord(card, owner)),
+      added: [...this.added.values()].map(({ source, query, xyxy }) => (
+        { source: source.name, frame: source.frame, query: data.names[query], xyxy }
+      )),
     };
   }
+}
 
-  verdictRecord(find, owner) {
-    const { data, columns } = this;
-    const query = columns.findQuery[find];
-    const box = columns.findBox.subarray(4 * find, 4 * find + 4);
-    const record = {
-      source: data.sources[columns.findSource[find]].name,
-      frame: columns.findIndex[find],
-      query: data.names[query],
-      xyxy: [...box].map((x) => Number(x.toFixed(2))),
-    };
-    if (owner === WRONG) return { ...record, verdict: "wrong" };
-    if (owner === query) return { ...record, verdict: "right" };
-    return { ...record, verdict: "moved", to: data.names[owner] };
-  }
+function applyAdded(added, key, queryName) {
+  const xyxy = JSON.parse(key).at(-1);
+  const source = stills.find((still) => addedKey(still, xyxy) === key);
+  const query = data.names.indexOf(queryName);
+  if (source && query >= 0) added.set(key, { source, query, xyxy });
+  else added.delete(key);
+}
+
+function verdictRecord(card, owner) {
+  const record = cardRecord(card);
+  if (owner === WRONG) return { ...record, verdict: "wrong" };
+  if (owner === columns.cardQuery[card]) return { ...record, verdict: "right" };
+  return { ...record, verdict: "moved", to: data.names[owner] };
 }

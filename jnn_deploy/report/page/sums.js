@@ -1,8 +1,20 @@
 // The ranking, the timeline and the counts.
 
 import { byId, clock, element, fillTable } from "../../_support/dom.js";
-import { choose, openNearest } from "./cards.js";
-import { columns, data, jpeg, percent, session, shortName, stills, videos, view } from "./state.js";
+import { choose } from "./cards.js";
+import {
+  boxesInFrame,
+  columns,
+  data,
+  jpeg,
+  percent,
+  shortName,
+  spanOf,
+  stills,
+  videos,
+} from "./results.js";
+import { session, view } from "./state.js";
+import { openBox, openPicture } from "./viewer.js";
 
 const MOST_ROWS = 500; // in the table of counts
 const MOST_CELLS = 6000;
@@ -23,7 +35,7 @@ function queryLabel(query) {
 
 export function overAllSources(query) {
   const sum = { query, seconds: 0, boxes: 0, appearances: 0 };
-  for (const totalsOfSource of view.totals.sources) {
+  for (const totalsOfSource of view.totals.bySource) {
     const total = totalsOfSource.get(query);
     if (!total) continue;
     sum.seconds += total.seconds;
@@ -80,6 +92,23 @@ function outagesOf(source) {
   return outages;
 }
 
+// The detection that counts for that query and is nearest to that time, in the frame nearest to it.
+function openNearest(source, query, time) {
+  const { start, boxCard, boxFrame, cardBox, cardSource } = columns;
+  const { queryOfBox, queryOfCard } = view.totals;
+  const least = (items, measure) => items.reduce((a, b) => (measure(b) < measure(a) ? b : a));
+  const cards = [...cardSource.keys()].filter(
+    (card) => cardSource[card] === source.number && queryOfCard[card] === query,
+  );
+  choose(query);
+  if (!cards.length) return;
+  const card = least(cards, (each) => Math.max(spanOf(each)[0] - time, time - spanOf(each)[1]));
+  const pictured = Object.keys(data.pictures)
+    .flatMap((frame) => boxesInFrame(Number(frame)))
+    .filter((box) => boxCard[box] === card && queryOfBox[box] === query);
+  openBox(least([cardBox[card], ...pictured], (box) => Math.abs(start[boxFrame[box]] - time)));
+}
+
 function timelineBar(source, query, appearances) {
   const canvas = element("canvas", { width: TIMELINE_STEPS, height: 1 });
   const pen = canvas.getContext("2d");
@@ -107,7 +136,7 @@ function timelineBar(source, query, appearances) {
 
 export function drawTimeline(ranked) {
   const source = videos[byId("source").selectedIndex];
-  const totals = view.totals.sources[source.number];
+  const totals = view.totals.bySource[source.number];
   const ends = timesOf(source).map((time) => element("span", {}, clock(time)));
   const rows = ranked.map(({ query }) => {
     const { seconds = 0, spans = [] } = totals.get(query) ?? {};
@@ -120,8 +149,10 @@ export function drawTimeline(ranked) {
 export function drawCounts() {
   const shown = stills.slice(0, Math.min(MOST_ROWS, MOST_CELLS / data.names.length));
   const rows = shown.map((source) => {
-    const totals = view.totals.sources[source.number];
-    const name = element("span", { title: source.label }, shortName(source));
+    const totals = view.totals.bySource[source.number];
+    const name = element("button", { className: "link", title: source.label }, shortName(source));
+    name.disabled = !(source.rows[0] in data.pictures);
+    name.onclick = () => openPicture(source);
     return [name, ...data.names.map((_, query) => totals.get(query)?.boxes ?? 0)];
   });
   fillTable(byId("counts"), ["Picture", ...data.names], rows);

@@ -1,75 +1,127 @@
-// Screen time and counts: the same sums as totals.py, on the columns that review_page.py packs.
+// What counts, and its screen time: the same as review.py and totals.py work out.
+
+import { boxesInFrame, columns, data, sources, WRONG, xyxyOf } from "./results.js";
 
 const SLACK = 1e-5; // seconds: times in results are rounded
-export const WRONG = -1; // in place of a query, for a find that belongs to none
+const SAME_OBJECT_IOU = 0.5;
 
-export async function unpackColumns(packed) {
-  const columns = {};
-  for (const [key, text] of Object.entries(packed)) {
-    const [type, name] = key.split(" ");
-    const binary = atob(text);
-    const bytes = new Uint8Array(binary.length);
-    for (let n = 0; n < bytes.length; n++) bytes[n] = binary.charCodeAt(n);
-    const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-    const TypedArray = globalThis[`${type}Array`];
-    columns[name] = new TypedArray(await new Response(stream).arrayBuffer());
-  }
-  return columns;
-}
-
-// For each source, a map from query to {seconds, boxes, spans}; and which finds were counted.
-export function countTotals(data, columns, thresholds, verdicts) {
-  const { start, end, segment, boxFrame, boxFind, boxStep, findQuery, findSource } = columns;
+// WRONG for the boxes that were marked so, or are under their thresholds.
+function queryOfEachBox({ thresholds, verdicts }) {
+  const { boxCard, boxStep, cardQuery } = columns;
   // A box's score is held as a step of the slider. At the run's own threshold every box counts.
   const leastStep = thresholds.map((threshold, query) =>
     threshold > data.floors[query] ? data.steps.indexOf(threshold) : 0
   );
-  const owners = Int32Array.from(findQuery);
-  const judged = new Uint8Array(owners.length);
-  for (const [find, owner] of verdicts) {
-    owners[find] = owner;
-    judged[find] = 1;
-  }
-  const sources = data.sources.map(() => new Map());
-  const counted = new Uint8Array(owners.length);
-  const open = data.names.map(() => null); // for each query, the run of frames that is being read
+  return boxCard.map((card, box) => {
+    const query = cardQuery[card];
+    return verdicts.get(card) ?? (boxStep[box] >= leastStep[query] ? query : WRONG);
+  });
+}
 
-  function close(query) {
-    const run = open[query];
-    if (!run) return;
-    const span = [start[run.first], end[run.last]];
-    const seconds = end[run.last] - start[run.first];
-    if (!data.sources[run.source].still && seconds < data.minSeconds - SLACK) return;
-    const totals = sources[run.source];
-    if (!totals.has(query)) totals.set(query, { seconds: 0, boxes: 0, spans: [] });
-    const total = totals.get(query);
-    total.seconds += seconds;
-    total.boxes += run.boxes;
-    total.spans.push(span);
-    for (const find of run.finds) counted[find] = 1;
+// Sets to WRONG each box that was moved to a query which has a box on that object already.
+// Returns how many of each card's boxes that were.
+function dropDuplicates(queryOfBox) {
+  const { boxCard, boxFrame, boxesAfterObject, cardQuery } = columns;
+  const objectOf = (box) => box - boxesAfterObject[box];
+  const isMoved = (box) => queryOfBox[box] !== WRONG && queryOfBox[box] !== cardQuery[boxCard[box]];
+  const duplicates = new Int32Array(cardQuery.length);
+  for (let box = 0; box < queryOfBox.length; box++) {
+    if (!isMoved(box)) continue;
+    const takesItsPlace = (other) =>
+      objectOf(other) === objectOf(box) &&
+      queryOfBox[other] === queryOfBox[box] &&
+      (other < box || !isMoved(other));
+    if (boxesInFrame(boxFrame[box]).some(takesItsPlace)) {
+      queryOfBox[box] = WRONG;
+      duplicates[boxCard[box]]++;
+    }
   }
+  return duplicates;
+}
+
+// Unbroken stretches of frames in which a query has a box, as {source, query, first, last, boxes}.
+function runsOf(queryOfBox) {
+  const { start, end, segment, boxFrame, boxCard, cardSource } = columns;
+  const { bridge } = data.settings;
 
   function carriesOn(run, frame) {
     if (frame === run.last) return true;
-    if (data.sources[run.source].still || segment[frame] !== segment[run.last]) return false;
-    const bridged = data.bridge > 0 && start[frame] - end[run.last] <= data.bridge + SLACK;
-    return frame === run.last + 1 || bridged;
+    if (sources[run.source].still || segment[frame] !== segment[run.last]) return false;
+    const isBridged = bridge > 0 && start[frame] - end[run.last] <= bridge + SLACK;
+    return frame === run.last + 1 || isBridged;
   }
 
-  for (let box = 0; box < boxFrame.length; box++) {
-    const find = boxFind[box];
-    const query = owners[find];
+  const runs = [];
+  const latest = new Map(); // by query
+  queryOfBox.forEach((query, box) => {
+    if (query === WRONG) return;
     const frame = boxFrame[box];
-    if (query === WRONG || (!judged[find] && boxStep[box] < leastStep[query])) continue;
-    if (!open[query] || !carriesOn(open[query], frame)) {
-      close(query);
-      open[query] = { source: findSource[find], first: frame, last: frame, boxes: 0, finds: [] };
+    if (!latest.has(query) || !carriesOn(latest.get(query), frame)) {
+      runs.push({ source: cardSource[boxCard[box]], query, first: frame, last: frame, boxes: [] });
+      latest.set(query, runs.at(-1));
     }
-    const run = open[query];
-    run.last = frame;
-    run.boxes++;
-    if (run.finds.at(-1) !== find) run.finds.push(find);
+    latest.get(query).last = frame;
+    latest.get(query).boxes.push(box);
+  });
+  return runs;
+}
+
+function iou(one, other) {
+  const area = ([left, top, right, bottom]) => (right - left) * (bottom - top);
+  const width = Math.min(one[2], other[2]) - Math.max(one[0], other[0]);
+  const height = Math.min(one[3], other[3]) - Math.max(one[1], other[1]);
+  const shared = Math.max(0, width) * Math.max(0, height);
+  return shared / (area(one) + area(other) - shared);
+}
+
+// Those that lie on no box which counts for their query already.
+function newObjects(added, queryOfBox) {
+  const kept = [];
+  for (const object of added.values()) {
+    const { source, query, xyxy } = object;
+    const found = boxesInFrame(source.rows[0]).filter((box) => queryOfBox[box] === query);
+    const earlier = kept.filter((other) => other.source === source && other.query === query);
+    const boxes = [...found.map(xyxyOf), ...earlier.map((other) => other.xyxy)];
+    if (!boxes.some((box) => iou(box, xyxy) >= SAME_OBJECT_IOU)) kept.push(object);
   }
-  open.forEach((_, query) => close(query));
-  return { sources, counted };
+  return kept;
+}
+
+// `bySource` has a map from query to {seconds, boxes, spans} for each source. `queryOfBox` and
+// `queryOfCard` are WRONG for what does not count.
+export function countTotals(session) {
+  const { start, end, boxCard, cardQuery } = columns;
+  const queryOfBox = queryOfEachBox(session);
+  const duplicates = dropDuplicates(queryOfBox);
+  const bySource = sources.map(() => new Map());
+
+  function totalOf(source, query) {
+    const totals = bySource[source];
+    if (!totals.has(query)) totals.set(query, { seconds: 0, boxes: 0, spans: [] });
+    return totals.get(query);
+  }
+
+  const newBoxes = new Int32Array(cardQuery.length);
+  for (const run of runsOf(queryOfBox)) {
+    const seconds = end[run.last] - start[run.first];
+    if (!sources[run.source].still && seconds < data.settings.min_seconds - SLACK) {
+      for (const box of run.boxes) queryOfBox[box] = WRONG;
+      continue;
+    }
+    const total = totalOf(run.source, run.query);
+    total.seconds += seconds;
+    total.boxes += run.boxes.length;
+    total.spans.push([start[run.first], end[run.last]]);
+    for (const box of run.boxes) newBoxes[boxCard[box]]++;
+  }
+  const added = newObjects(session.added, queryOfBox);
+  for (const { source, query } of added) {
+    const total = totalOf(source.number, query);
+    total.boxes++;
+    total.spans = [[0, 0]]; // a picture is one appearance
+  }
+  const queryOfCard = cardQuery.map((query, card) =>
+    newBoxes[card] > duplicates[card] ? session.verdicts.get(card) ?? query : WRONG
+  );
+  return { bySource, queryOfBox, queryOfCard, duplicates, added };
 }
