@@ -32,6 +32,10 @@ class Awaited:
     def objects(self) -> list[SavedObject]:
         return list(self._saved.values())
 
+    def forget_removed(self, regions: Mapping[str, DrawnRegion]) -> None:
+        for journey in self._saved:
+            journey.forget_removed(regions)
+
     def claim(self, boxes: Sequence[TrackedBox]) -> dict[int, Journey]:
         """By track, the journey that each of these new boxes continues, if any."""
         if not (self._saved and boxes):

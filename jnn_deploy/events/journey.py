@@ -156,6 +156,13 @@ class Journey:
         if left_at is not None:
             yield self._event(now, "left", left_at)
 
+    def forget_removed(self, regions: Mapping[str, DrawnRegion]) -> None:
+        """A region that has gone gives no more events, not even if another takes its name."""
+        for name, drawn in list(self._regions.items()):
+            if regions.get(name) != drawn:
+                del self._regions[name]
+                del self._borders[name]
+
     def _take_regions(self, regions: Mapping[str, DrawnRegion], seen: _Seen) -> set[str]:
         """They may change at any time. Gives the names of those that are new to it."""
         new = {name for name, region in regions.items() if self._regions.get(name) != region}

@@ -117,6 +117,7 @@ class Events:
                 source.journeys[box.track] = Journey(now, box, regions, may_enter)
         present = {box.track for box in now.boxes}.union(now.occluded)
         for track, journey in list(source.journeys.items()):
+            journey.forget_removed(regions)
             if track in present:
                 events += journey.stay(now)
                 continue
@@ -174,6 +175,7 @@ class Events:
             source.awaited = Awaited(now, earlier, regions)
         if source.awaited is None:
             return []
+        source.awaited.forget_removed(regions)
         new_boxes = [box for box in now.boxes if box.track not in source.journeys]
         source.journeys |= source.awaited.claim(new_boxes)
         return list(source.awaited.miss(now))

@@ -9,6 +9,7 @@ import prometheus_client as prometheus
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -55,7 +56,7 @@ def make_app(service: Service, token: str | None = None, local: bool = True) -> 
     _add_status_routes(app, service)
     for kind in (Refusal, JnnError, HTTPException, RequestValidationError, ValidationError):
         app.add_exception_handler(
-            kind, lambda request, error: _error_response(error, request.url.path, service)
+            kind, lambda request, error: _error_response(error, request, service)
         )
     app.add_middleware(Guard, token=token, local=local, limits=service.limits)
     app.add_middleware(_RequestCounter, counter=service.requests)
@@ -89,7 +90,7 @@ def _add_status_routes(app: fastapi.FastAPI, service: Service) -> None:
         )
 
 
-def _error_response(error: Exception, path: str, service: Service) -> Response:
+def _error_response(error: Exception, request: Request, service: Service) -> Response:
     if isinstance(error, Refusal):
         return error.response()
     if isinstance(error, HTTPException):
@@ -97,7 +98,7 @@ def _error_response(error: Exception, path: str, service: Service) -> Response:
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, (RequestValidationError, ValidationError)):
-        return _invalid_request(error, path).response()
+        return _invalid_request(error, request).response()
     assert isinstance(error, JnnError)
     if isinstance(error, DeviceError):
         service.fail(error)
@@ -109,18 +110,23 @@ def _error_response(error: Exception, path: str, service: Service) -> Response:
     return Refusal(status, error.cause, error.fix or _SEE_SCHEMA).response()
 
 
-def _invalid_request(error: RequestValidationError | ValidationError, path: str) -> Refusal:
+def _invalid_request(error: RequestValidationError | ValidationError, request: Request) -> Refusal:
     """Only the first fault is told."""
     fault = error.errors()[0]
     location = [str(part) for part in fault["loc"]]  # ("query", "conf"); in a form, ("conf",)
     name = ".".join(location[1:] or location) or "the body"
     if fault["type"] == "extra_forbidden":
-        known = schema.REGION_KEYS if path.endswith("/places") else parameters.NAMES
         try:
-            check_names(location[-1:], known)
+            check_names(location[-1:], _known_names(request))
         except JnnError as misspelt:
             return Refusal(422, misspelt.cause, misspelt.fix)
     return Refusal(422, f"{name}: {fault['msg']}", _SEE_SCHEMA)
+
+
+def _known_names(request: Request) -> list[str]:
+    if not request.url.path.endswith("/places"):
+        return parameters.NAMES
+    return schema.REGION_CHANGE_KEYS if request.method == "PATCH" else schema.REGION_KEYS
 
 
 class _RequestCounter:

@@ -53,12 +53,12 @@ def add_camera_routes(app: fastapi.FastAPI, service: Service) -> None:
 
         def picture() -> bytes:
             if given.plain:
-                return uploads.encoded(to_picture(result.frame))
+                return uploads.encoded(to_picture(result.frame), longest_side=given.side)
             marked = drawn(result)
             cameras.sink.decorate(marked, name)
-            return uploads.encoded(marked)
+            return uploads.encoded(marked, longest_side=given.side)
 
-        headers = {"Cache-Control": "no-store"}
+        headers = {"Cache-Control": "no-store", "Picture-Size": f"{result.width}x{result.height}"}
         if given.plain:
             headers["Detections"] = json.dumps(result.detections.to_records()[:_BOXES_IN_HEADER])
         with service.admitted(urgent=True):
@@ -71,6 +71,33 @@ def add_camera_routes(app: fastapi.FastAPI, service: Service) -> None:
         cameras = watching(name)
         await service.aside(lambda: cameras.set_regions(name, places))
         return cameras.facts(name)
+
+    @app.patch("/sources/{name:path}/places", responses=schema.ERRORS)
+    async def change_region(
+        name: str,
+        change: schema.RegionChange,
+        if_none_match: Annotated[
+            str | None, fastapi.Header(description="`*`: the region's name must be free.")
+        ] = None,
+    ) -> schema.SourceFacts:
+        """Draws, replaces or removes one, and leaves the others. Its totals start at 0."""
+        name = canonical(name)
+        cameras = watching(name)
+        await service.aside(lambda: cameras.change_region(name, change, if_none_match != "*"))
+        return cameras.facts(name)
+
+    @app.get(
+        "/events/pictures/{id}",
+        response_class=Response,
+        responses=schema.responses_with("image/jpeg"),
+    )
+    async def event_picture(id: str) -> Response:
+        """The frame that an event's `picture` names, with nothing drawn."""
+        pictures = watching().pictures
+        content = await service.aside(lambda: pictures.get(id))
+        if content is None:
+            raise Refusal(404, "that picture is not kept", "only the latest events have one")
+        return Response(content, media_type="image/jpeg")
 
     @app.get(
         "/events",

@@ -19,6 +19,7 @@ from jnn_deploy.search.result import Result
 from jnn_deploy.serve import schema
 from jnn_deploy.serve.drawn_regions import DrawnRegionStore
 from jnn_deploy.serve.event_log import EventLog
+from jnn_deploy.serve.event_pictures import EventPictures, RecentFrames
 from jnn_deploy.serve.folder import read_or_set_aside
 from jnn_deploy.serve.guard import Refusal
 from jnn_deploy.serve.store import Store
@@ -46,6 +47,8 @@ class Cameras:
         self._drawn = DrawnRegionStore(store.folder / "places.json" if store.folder else None)
         log_path = store.folder / "events.jsonl" if store.folder else None
         self.log = read_or_set_aside(log_path, lambda _: EventLog(log_path)) or EventLog(log_path)
+        self.pictures = EventPictures(store.folder / "event-pictures" if store.folder else None)
+        self._recent_frames = RecentFrames()
         self.latest: dict[str, Result] = {}
         self._frames = Counter[str]()
         self._ended: dict[str, str] = {}  # why, by source
@@ -107,14 +110,41 @@ class Cameras:
         )
 
     def set_regions(self, name: str, drawn: schema.DrawnRegions) -> None:
-        """In the pixels of its latest frame. A region that is removed loses its totals."""
-        result = self.latest.get(name)
+        """In the pixels of its latest frame. A line or zone that only moves keeps its totals."""
         with self._counting:
-            before = self.sink.events.regions_of(name)
-            self._drawn.put(name, drawn, (result.width, result.height) if result else None)
-            for region in before.keys() - self.sink.events.regions_of(name).keys():
-                self.sink.events.clear_totals(name, region)
+            self._replace_regions(name, drawn)
             self._totals.save()
+
+    def change_region(self, name: str, change: schema.RegionChange, may_replace: bool) -> None:
+        with self._counting:
+            events = self.sink.events
+            drawn = events.scaled(self._drawn.by_source.get(name, Regions()), name)
+            if change.name in events.regions.of(name) and change.name not in drawn:
+                raise Refusal(
+                    409,
+                    f"{change.name!r} was given when the server started, and cannot be changed",
+                    "use another name",
+                )
+            if change.name in drawn and not may_replace:
+                raise Refusal(
+                    412,
+                    f"there is already a line or zone named {change.name!r}",
+                    "use another name",
+                )
+            self._replace_regions(name, change.applied(schema.DrawnRegions.of(drawn)))
+            events.clear_totals(name, change.name)
+            self._totals.save()
+
+    def _replace_regions(self, name: str, drawn: schema.DrawnRegions) -> None:
+        events = self.sink.events
+        result = self.latest.get(name)
+        before = events.regions_of(name)
+        self._drawn.put(name, drawn, (result.width, result.height) if result else None)
+        after = events.regions_of(name)
+        for region in before.keys() | after.keys():
+            # A new one is cleared too: an earlier run's --line may have left totals by its name.
+            if type(before.get(region)) is not type(after.get(region)):
+                events.clear_totals(name, region)
 
     def collect(self) -> Iterator[Metric]:
         """Prometheus calls this."""
@@ -145,7 +175,31 @@ class Cameras:
     def _tell(self, records: Records) -> None:
         if any(record["query"] is not None for record in records):
             self._totals.save()
-        self.log.extend(records)
+        self.log.extend(self._with_pictures(records))
+
+    def _with_pictures(self, records: Records) -> Records:
+        """Events of one frame share a picture, which has the id of the first of them."""
+        by_frame: dict[tuple[str, int | None], dict[str, object] | None] = {}
+        pictured = []
+        for record in records:
+            source = record["source"]
+            key = source, record["frame"]
+            if key not in by_frame:
+                by_frame[key] = self._keep_picture(record["id"], *key)
+            region = self.sink.events.regions_of(source).get(record["place"])
+            points = region.points if region else None
+            pictured.append({**record, "picture": by_frame[key], "points": points})
+        return pictured
+
+    def _keep_picture(
+        self, picture_id: str, source: str, index: int | None
+    ) -> dict[str, object] | None:
+        frame = self._recent_frames.get(source, index)
+        if frame is None:
+            return None
+        self.pictures.put(picture_id, frame.jpeg)
+        width, height = frame.size
+        return {"id": picture_id, "width": width, "height": height}
 
     def _watch(self, fail: Callable[[Exception], None]) -> None:
         try:
@@ -161,6 +215,8 @@ class Cameras:
     def _take_results(self) -> None:
         warning_log = WarningLog()  # a camera has no client to tell
         for item in self._stream.events():
+            if isinstance(item, Result):
+                self._recent_frames.add(item)
             with self._counting:
                 self.sink.take(item)
                 self._totals.save_if_changed()

@@ -22,6 +22,8 @@ IndexedBoxText = Annotated[
     str, Field(pattern=r"^[0-9]{1,15}:-?[0-9.]+(,-?[0-9.]+){3}$", examples=["7:0,0,200,80"])
 ]
 
+Side = Annotated[int, Field(ge=16, le=8192, description="The most pixels on its longer side.")]
+
 
 class Strict(BaseModel):
     """A misspelt name is refused, and not ignored."""
@@ -98,7 +100,13 @@ class QueryParameters(_model_of(_QUERY_OPTIONS, may_be_unset=True)):  # type: ig
 
 
 class QueryChanges(_model_of(_CHANGEABLE, may_be_unset=False)):  # type: ignore[misc]
-    pass
+    remove_picture: int | None = Field(None, ge=0, description="Its number, counted from 0.")
+    remove_words: int | None = Field(None, ge=0, description="The number of a description.")
+    remove_unlike: int | None = Field(None, ge=0, description="The number of a negative example.")
+
+    def settings(self) -> dict[str, Any]:
+        """Those that the request gave."""
+        return self.model_dump(include=set(_CHANGEABLE), exclude_unset=True)
 
 
 class CountParameters(Strict):
@@ -130,11 +138,12 @@ class IndexParameters(Strict):
 
 
 class IndexedPictureParameters(Strict):
-    side: int = Field(1600, ge=16, le=8192, description="The most pixels on its longer side.")
+    side: Side = 1600
 
 
 class SnapshotParameters(Strict):
     plain: bool = Field(False, description="With nothing drawn, and the boxes in a header.")
+    side: Side | None = None
 
 
 # To suggest one in place of a misspelt name.
@@ -144,6 +153,7 @@ NAMES = sorted(
         for model in (
             DetectParameters,
             QueryParameters,
+            QueryChanges,
             CountParameters,
             IndexParameters,
             IndexedPictureParameters,

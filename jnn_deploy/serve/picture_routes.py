@@ -30,6 +30,7 @@ from jnn_deploy.serve.parameters import (
     PICTURE_BODY,
     CountParameters,
     DetectParameters,
+    Side,
     box_from_text,
 )
 from jnn_deploy.serve.service import Service, while_wanted
@@ -133,14 +134,16 @@ def _add_conversion_route(app: fastapi.FastAPI, service: Service) -> None:
     @app.post(
         "/picture", response_class=Response, responses=schema.ERRORS, openapi_extra=PICTURE_BODY
     )
-    async def picture(request: Request) -> Response:
-        """The picture as a search sees it, as a JPEG: for formats that a browser cannot show."""
+    async def picture(request: Request, side: Side | None = None) -> Response:
+        """The picture as a search sees it, as a JPEG. The header Picture-Size has its full size."""
         body = await uploads.read_picture(request)
 
         def converted() -> Response:
             uploads.check_pictures([body], service.limits)
             picture = to_picture(body, warn=lambda warning: None)  # a search of it gives them
-            return Response(uploads.encoded(picture), media_type="image/jpeg")
+            content = uploads.encoded(picture, longest_side=side)
+            headers = {"Picture-Size": f"{picture.width}x{picture.height}"}
+            return Response(content, headers=headers, media_type="image/jpeg")
 
         with service.admitted():
             return await while_wanted(request, service.aside(converted))

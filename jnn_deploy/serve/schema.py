@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from jnn_deploy.events.regions import MAX_POINTS, Line, Point, Region, Regions, Zone
 from jnn_deploy.serve.parameters import LONGEST_NAME, Strict
@@ -40,7 +40,33 @@ class DrawnRegions(Strict):
         )
 
 
+class RegionChange(Strict):
+    """The line or zone that is to have this name. With both null, the name is removed."""
+
+    name: RegionName
+    line: tuple[Point, Point] | None = None
+    zone: DrawnZone | None = None
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> "RegionChange":
+        if self.line and self.zone:
+            raise ValueError("give a line or a zone, and not both")
+        if not self.model_fields_set & {"line", "zone"}:
+            raise ValueError("give a line or a zone, or null for either to remove it")
+        return self
+
+    def applied(self, drawn: DrawnRegions) -> DrawnRegions:
+        lines = {name: line for name, line in drawn.lines.items() if name != self.name}
+        zones = {name: zone for name, zone in drawn.zones.items() if name != self.name}
+        if self.line:
+            lines[self.name] = self.line
+        if self.zone:
+            zones[self.name] = self.zone
+        return DrawnRegions(lines=lines, zones=zones)
+
+
 REGION_KEYS = [*DrawnRegions.model_fields, *DrawnZone.model_fields]
+REGION_CHANGE_KEYS = [*RegionChange.model_fields, *DrawnZone.model_fields]
 
 
 class SourceFacts(BaseModel):
@@ -70,6 +96,7 @@ class QueryFacts(BaseModel):
     mirror: bool
     colour: str
     version: str = Field(description="It changes whenever the query does.")
+    searched: bool = Field(description="False if it is kept, but cannot be searched for.")
     most_like: list[list[str]] = Field(description="What each example by kind was taken for.")
     warnings: list[str]
 
@@ -130,7 +157,7 @@ class Error(BaseModel):
 
 
 ERRORS: dict[int | str, Any] = {
-    status: {"model": Error} for status in (400, 401, 403, 404, 408, 409, 413, 422, 503)
+    status: {"model": Error} for status in (400, 401, 403, 404, 408, 409, 412, 413, 422, 503)
 }
 
 

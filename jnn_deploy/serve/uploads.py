@@ -92,12 +92,17 @@ async def read_picture(request: Request) -> bytes:
     return form.pictures[0]
 
 
-def encoded(picture: Image.Image, format: str = "JPEG", longest_side: int | None = None) -> bytes:
+def encoded(
+    picture: Image.Image,
+    format: str = "JPEG",
+    longest_side: int | None = None,
+    quality: int = _JPEG_QUALITY,
+) -> bytes:
     if longest_side:
         picture = picture.copy()
         picture.thumbnail((longest_side, longest_side))
     content = io.BytesIO()
-    picture.save(content, format, quality=_JPEG_QUALITY)
+    picture.save(content, format, quality=quality)
     return content.getvalue()
 
 

@@ -124,13 +124,13 @@ def test_bad_queries_stop_nothing_and_are_not_lost(tmp_path, caplog):
 
 
 @contextmanager
-def watching(folder):
-    """A camera on which a red object stands in the bay."""
+def watching(folder, scene=None):
+    """A camera that shows `scene[0]`, or else a red object that stands in the bay."""
 
     def camera():
         while True:
             time.sleep(0.01)
-            yield spots.frame(red=(1, 1))
+            yield scene[0] if scene else spots.frame(red=(1, 1))
 
     detector = spots.detector()
     store = Store(folder)
