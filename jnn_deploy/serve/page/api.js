@@ -1,48 +1,74 @@
 // Requests to the server. Every failure becomes a sentence that names its cause.
 
 import { byId } from "../../_support/dom.js";
+import { pause } from "./replies.js";
+import { inPageWords } from "./wording.js";
 
-export function tell(text, failed = false) {
-  Object.assign(byId("status"), { textContent: text, className: failed ? "failed" : "" });
+export const CHANGED_MEANWHILE = 412;
+const BUSY = 503;
+const RETRIES = 3;
+const RETRY_MS = 1000;
+
+export class RequestError extends Error {
+  // `status` is 0 if no answer came.
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+
+  // Whether the request itself is at fault, so that sending it again cannot help.
+  get isRefusal() {
+    return [400, 404, 409, 413, 422].includes(this.status);
+  }
 }
 
-export function warn(warnings = []) {
-  byId("warnings").textContent = warnings.join("\n");
+// A busy server has not begun the work, so any request may safely be sent again.
+export async function call(method, path, options = {}) {
+  const { body, json, headers, signal, retries = RETRIES } = options;
+  const request = { method, body, headers: { ...headers, ...authorisation() }, signal };
+  if (json) {
+    request.body = JSON.stringify(json);
+    request.headers["Content-Type"] = "application/json";
+  }
+  for (let retry = 0;; retry++) {
+    const response = await fetch(path, request).catch(noAnswer);
+    if (response.ok) return response;
+    if (response.status !== BUSY || retry === retries) throw await errorOf(response);
+    await pause(RETRY_MS);
+  }
 }
 
-export async function call(method, path, { body, headers = {}, signal } = {}) {
+export async function callForJson(method, path, options) {
+  const response = await call(method, path, options);
+  return response.json().catch(noAnswer);
+}
+
+// Gives the reply's `blob` and `headers`.
+export async function callForBlob(method, path, options) {
+  const response = await call(method, path, options);
+  return { blob: await response.blob().catch(noAnswer), headers: response.headers };
+}
+
+function authorisation() {
   const token = byId("token").value.trim();
-  if (/[^ -~]/.test(token)) throw new Error("That token is wrong: a token is plain ASCII.");
-  if (token) headers = { ...headers, Authorization: `Bearer ${token}` };
-  let response;
-  try {
-    response = await fetch(path, { method, body, headers, signal });
-  } catch (error) {
-    throw signal?.aborted ? error : new Error("The server does not answer. It may have stopped.");
+  if (/[^ -~]/.test(token)) {
+    throw new RequestError("That token is wrong: a token is plain ASCII.", 401);
   }
-  if (response.ok) return response;
-  if (response.status === 401) {
+  return token ? { Authorization: `Bearer ${token}` } : {};
+}
+
+function noAnswer() {
+  throw new RequestError("The server does not answer. It may have stopped.", 0);
+}
+
+async function errorOf(response) {
+  const { status } = response;
+  if (status === 401) {
     byId("token").hidden = false;
-    throw new Error(token ? "That token is wrong." : "Enter the server's token at the top.");
+    const message = byId("token").value ? "That token is wrong." : "Enter the server's token.";
+    return new RequestError(message, status);
   }
-  const { cause = `the server answered ${response.status}`, fix } = await response.json().catch(() => ({}));
-  throw new Error(`${cause[0].toUpperCase()}${cause.slice(1)}${fix ? `: ${fix}` : ""}.`);
-}
-
-export const ask = async (...request) => (await call(...request)).json();
-export const asJson = (value) => ({ body: JSON.stringify(value), headers: { "Content-Type": "application/json" } });
-
-// The name goes in a header, since a browser rewrites a path that ends in "." or "..".
-export function callQuery(method, name, parameters = {}, { body, headers } = {}) {
-  const named = { ...headers, "Query-Name": encodeURIComponent(name) };
-  return call(method, `queries/-?${new URLSearchParams(parameters)}`, { body, headers: named });
-}
-
-// Each call withdraws the one before it, and gives a signal for the new request.
-export function latestOnly() {
-  let controller = null;
-  return () => {
-    controller?.abort();
-    return (controller = new AbortController()).signal;
-  };
+  const reply = await response.json().catch(() => null);
+  const cause = reply?.cause ?? `the server failed with error ${status}`;
+  return new RequestError(inPageWords(reply?.fix ? `${cause}: ${reply.fix}` : cause), status);
 }

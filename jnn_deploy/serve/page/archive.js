@@ -1,44 +1,70 @@
-// Archive: words or a box are searched for in the index, and matches refine the search.
+// The Archive screen: words or a box are searched for in the index, and matches refine the search.
 
 import { byId, element, plural } from "../../_support/dom.js";
-import { ask, latestOnly, tell, warn } from "./api.js";
+import { callForBlob, callForJson } from "./api.js";
+import { previewOf } from "./frames.js";
+import { captions, outline } from "./marks.js";
 import {
-  drawMatches, forgetThumbnails, indexedPicture, matchLabel, PASSED, pictureOf, thumbnailAddress, WEAK,
+  drawMatches, indexedPicturePath, matchColour, matchLabel, matchPicture,
 } from "./matches.js";
-import { currentFrame } from "./scene.js";
-import { boxOf, caption, clearPicture, outline, showPicture, shownBlob } from "./stage.js";
+import { complain, say, showWarnings } from "./messages.js";
+import { Latest } from "./replies.js";
+import { scene, setSceneAside, showScene } from "./scene.js";
+import { showFrame, stage, staging } from "./stage.js";
+import { forgetThumbnails } from "./thumbnails.js";
+import { UndoHistory } from "./undo.js";
 
 const MATCHES_AT_ONCE = 48;
 const MOST_MATCHES = 960;
 const OPENED_SIDE = 2400;
-const nextIndexSearch = latestOnly();
-const nextOpening = latestOnly();
+const indexSearch = new Latest();
+const archiveHistory = new UndoHistory(byId("archive-undo"));
 
-// An example has a `box`, a `preview`, and either an indexed picture's `id` or a file's `body`.
-const sought = { words: "", examples: [], rejected: [], top: MATCHES_AT_ONCE };
-// What is on the stage: a match, or else the `body` of a file that the user opened.
-let staged = {};
+// Each step makes a new one. An example has a `box`, a `preview`, and either an indexed picture's
+// `id` or a file's `body()`.
+let sought = { words: "", examples: [], rejected: [], match: "kind", top: MATCHES_AT_ONCE };
 
-function say(text, failed = false) {
-  byId("archive-status").textContent = text;
-  byId("archive-status").className = failed ? "failed" : "";
+export const archiveScreen = {
+  refresh() {
+    showScene();
+    say(byId("status"), scene.frame ? "Drag a box around an object." : "");
+  },
+  marks: matchMarks,
+  tool: () => ({ boxed: searchForBox }),
+};
+
+function changeSearch(what, changes) {
+  const before = sought;
+  archiveHistory.record(what, () => {
+    sought = before;
+    byId("words").value = before.words;
+    searchIndex();
+  });
+  sought = { ...before, ...changes };
+  searchIndex();
 }
 
-function indexRequest() {
-  const parameters = new URLSearchParams({ top: sought.top });
+function startAfresh(what, words, examples) {
+  byId("words").value = words;
+  forgetThumbnails(); // an id may stand for another picture after the index is rebuilt
+  changeSearch(what, { words, examples, rejected: [], top: MATCHES_AT_ONCE });
+}
+
+async function requestMatches({ words, examples, rejected, match, top }, signal) {
+  const parameters = new URLSearchParams({ top });
   let body;
-  if (sought.words) parameters.set("words", sought.words);
-  if (sought.examples.length) parameters.set("match", byId("archive-match").value);
-  for (const example of sought.examples) {
+  if (words) parameters.set("words", words);
+  if (examples.length) parameters.set("match", match);
+  for (const example of examples) {
     if (example.body) {
-      body = example.body;
+      body = await example.body();
       parameters.set("box", example.box);
     } else {
       parameters.append("like", `${example.id}:${example.box}`);
     }
   }
-  for (const { id, box } of sought.rejected) parameters.append("unlike", `${id}:${box}`);
-  return { path: `index/search?${parameters}`, body };
+  for (const { id, box } of rejected) parameters.append("unlike", `${id}:${box}`);
+  return callForJson("POST", `index/search?${parameters}`, { body, signal });
 }
 
 function outcomeOf({ matches, pictures }) {
@@ -49,59 +75,60 @@ function outcomeOf({ matches, pictures }) {
   return `${passed} ${passed === 1 ? "match" : "matches"} ${among}.`;
 }
 
-function showAnswer({ matches, warnings }) {
-  drawMatches(matches, { open: openMatch, like: refineWith("examples"), unlike: refineWith("rejected") });
-  byId("archive-warnings").textContent = warnings.join("\n");
+function showMatches({ matches = [], warnings = [] } = {}) {
+  drawMatches(matches, {
+    open: openMatch,
+    like: (match) => refineWith(match, "examples", "Added an example"),
+    unlike: (match) => refineWith(match, "rejected", "Rejected a match"),
+  });
+  showWarnings(byId("archive-warnings"), warnings);
   byId("more-matches").hidden = matches.length < sought.top || sought.top >= MOST_MATCHES;
-  byId("matches").inert = false;
+  byId("archive-matches").inert = false;
 }
 
-async function searchIndex() {
-  const signal = nextIndexSearch();
-  drawExamples();
-  if (!sought.words && !sought.examples.length) {
-    showAnswer({ matches: [], warnings: [] });
-    say("Describe an object, or open a picture and drag a box around one.");
+function searchIndex() {
+  const status = byId("archive-status");
+  const wanted = sought;
+  drawSought();
+  if (!wanted.words && !wanted.examples.length) {
+    indexSearch.cancel();
+    showMatches();
+    say(status, "Describe an object, or open a picture and drag a box around one.");
     return;
   }
-  say("Searching…");
-  byId("matches").inert = true; // they belong to the search before this one
-  const { path, body } = indexRequest();
-  try {
-    const answer = await ask("POST", path, { body, signal });
-    showAnswer(answer);
-    say(outcomeOf(answer));
-  } catch (error) {
-    if (signal.aborted) return;
-    showAnswer({ matches: [], warnings: [] });
-    say(error.message, true);
-  }
+  say(status, "Searching…");
+  byId("archive-matches").inert = true; // they belong to the search before this one
+  indexSearch.run({
+    load: (signal) => requestMatches(wanted, signal),
+    show(answer) {
+      showMatches(answer);
+      say(status, outcomeOf(answer));
+    },
+    fail(error) {
+      showMatches();
+      complain(status, error, searchIndex);
+    },
+  });
 }
 
-function startAfresh(words, examples) {
-  Object.assign(sought, { words, examples, rejected: [], top: MATCHES_AT_ONCE });
-  byId("words").value = words;
-  forgetThumbnails();
-  return searchIndex();
-}
-
-function refineWith(list) {
-  return (match) => {
-    const box = match.detections[0].xyxy.map(Math.round);
-    const isThis = (other) => other.id === match.id && String(other.box) === String(box);
-    sought.examples = sought.examples.filter((other) => !isThis(other));
-    sought[list].push({ id: match.id, box, preview: pictureOf(match, thumbnailAddress(match.id), box) });
-    byId("archive-form").scrollIntoView({ block: "nearest" });
-    return searchIndex();
+function refineWith(match, list, what) {
+  const box = match.detections[0].xyxy.map(Math.round);
+  const isOther = (other) => other.id !== match.id || String(other.box) !== String(box);
+  const lists = {
+    examples: sought.examples.filter(isOther),
+    rejected: sought.rejected.filter(isOther),
   };
+  lists[list].push({ id: match.id, box, preview: matchPicture(match, box) });
+  changeSearch(what, lists);
+  byId("archive-form").scrollIntoView({ block: "nearest" });
 }
 
-function drawExamples() {
+function drawSought() {
   const chip = (list, text) => (example) => {
-    const remove = element("button", { type: "button", title: "Remove", ariaLabel: "Remove" }, "✕");
+    const remove = element("button", { type: "button", ariaLabel: "Remove" }, "✕");
     remove.onclick = () => {
-      sought[list] = sought[list].filter((other) => other !== example);
-      return searchIndex();
+      const others = sought[list].filter((other) => other !== example);
+      changeSearch("Removed an example", { [list]: others });
     };
     return element("span", { className: `chip ${list}` }, text, example.preview, remove);
   };
@@ -109,64 +136,59 @@ function drawExamples() {
     ...sought.examples.map(chip("examples", "Like")),
     ...sought.rejected.map(chip("rejected", "Not")),
   );
+  byId("archive-match").value = sought.match;
   byId("archive-match").hidden = !sought.examples.length;
 }
 
-async function openMatch(match) {
-  const signal = nextOpening();
+function openMatch(match) {
+  const { id, width, height } = match;
+  setSceneAside();
+  showFrame(null);
+  say(byId("status"), "Opening…");
   byId("scene").scrollIntoView({ block: "nearest" });
-  staged = {};
-  clearPicture();
-  tell("Opening…");
-  const picture = await createImageBitmap(await indexedPicture(match.id, OPENED_SIDE, signal));
-  if (signal.aborted) return;
-  staged = { match };
-  showPicture(picture, match.width, match.height);
-  tell(`${matchLabel(match)}. Drag a box to search for an object in it.`);
-  byId("scene").scrollIntoView({ block: "nearest" });
+  staging.run({
+    async load(signal) {
+      const { blob } = await callForBlob("GET", indexedPicturePath(id, OPENED_SIDE), { signal });
+      return createImageBitmap(blob);
+    },
+    show(picture) {
+      showFrame({ picture, width, height, match });
+      say(byId("status"), `${matchLabel(match)}. Drag a box to search for an object in it.`);
+      byId("scene").scrollIntoView({ block: "nearest" });
+    },
+    fail: (error) => complain(byId("status"), error, () => openMatch(match)),
+  });
 }
 
-function stagedMarks() {
-  const colour = staged.match?.below_threshold ? WEAK : PASSED;
-  return (staged.match?.detections ?? []).flatMap(({ corners, xyxy, confidence }) => [
-    outline(corners, colour),
-    caption(confidence.toFixed(2), xyxy, colour),
-  ]);
+function matchMarks(view) {
+  const { match } = stage.frame;
+  if (!match) return [];
+  const colour = matchColour(match);
+  const labels = match.detections.map(({ xyxy, confidence }) => (
+    { text: confidence.toFixed(2), colour, at: xyxy }
+  ));
+  const outlines = match.detections.map(({ corners }) => outline(corners, colour));
+  return [...outlines, ...captions(labels, view)];
 }
 
-async function searchForBox(drag) {
-  const box = boxOf(drag);
-  const source = staged.match ? { id: staged.match.id } : { body: staged.body };
-  const preview = element("img", { alt: "", src: URL.createObjectURL(await shownBlob(box)) });
+function searchForBox(box, frame) {
+  const source = frame.match ? { id: frame.match.id } : { body: frame.body };
+  const preview = element("img", { alt: "", src: previewOf(frame, box) });
+  startAfresh("Searched for a box", "", [{ ...source, box, preview }]);
   byId("archive-form").scrollIntoView({ block: "nearest" });
-  return startAfresh("", [{ ...source, box, preview }]);
 }
-
-async function showOpenFile() {
-  const signal = nextOpening();
-  const frame = await currentFrame();
-  if (signal.aborted) return;
-  staged = { body: frame?.body };
-  frame?.show();
-  warn();
-  tell(frame ? "Drag a box around an object." : "");
-}
-
-export const archive = {
-  refresh: showOpenFile,
-  leave: nextOpening,
-  marks: stagedMarks,
-  tool: { dragged: searchForBox },
-};
 
 byId("archive-form").onsubmit = (event) => {
   event.preventDefault();
   const words = byId("words").value.trim();
-  return words === sought.words ? searchIndex() : startAfresh(words, []);
+  if (words === sought.words) searchIndex();
+  else startAfresh("Searched for words", words, []);
 };
-byId("archive-match").onchange = searchIndex;
+byId("archive-match").onchange = (event) => {
+  changeSearch("Changed what to match", { match: event.target.value });
+};
 byId("more-matches").onclick = () => {
-  sought.top += MATCHES_AT_ONCE;
-  return searchIndex();
+  sought = { ...sought, top: sought.top + MATCHES_AT_ONCE };
+  searchIndex();
 };
 searchIndex();

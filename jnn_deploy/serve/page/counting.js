@@ -1,109 +1,165 @@
-// Count: one box, and then corrections, each of which teaches the rest.
+// The Count screen: one box, and then corrections, each of which teaches the rest.
 
-import { byId, download, element } from "../../_support/dom.js";
-import { ask, latestOnly, tell, warn } from "./api.js";
-import { currentFrame, scene, video } from "./scene.js";
-import { boxOf, cornersOf, drawMarks, outline, screenPixel, shape, stage } from "./stage.js";
+import { ask, byId, plural } from "../../_support/dom.js";
+import { callForJson } from "./api.js";
+import { centreOf, cornersOf } from "./boxes.js";
+import { correctedByClick } from "./corrections.js";
+import { countDots, dotRadius, saveCountPicture, saveCountTable } from "./count_dots.js";
+import { dot, DRAWING_COLOUR, outline } from "./marks.js";
+import { complain, say, showWarnings } from "./messages.js";
+import { returnToFrame, scene, showScene } from "./scene.js";
+import { drawMarks, stageView, staging } from "./stage.js";
+import { UndoHistory } from "./undo.js";
 
-const DOUBTFUL = 0.75, nextCount = latestOnly();
-const tally = { key: null, body: null, box: null, corrections: [], things: [] };
-const centreOf = ([x1, y1, x2, y2]) => [(x1 + x2) / 2, (y1 + y2) / 2];
-const dotColour = ({ confidence }) => (confidence < DOUBTFUL ? "#ff9628" : "#82ff96");
-const shorterSide = ([x1, y1, x2, y2]) => Math.min(x2 - x1, y2 - y1);
-const dotRadius = (unit) => Math.max(5 * unit, Math.min(0.32 * shorterSide(tally.box), 11 * unit));
-const distanceTo = (point) => ({ xyxy }) => Math.hypot(...centreOf(xyxy).map((x, axis) => x - point[axis]));
+const DOT_REACH = 1.3; // of its radius
+const countHistory = new UndoHistory(byId("count-undo-bar"));
 
-function dots() {
-  if (!tally.box) return [];
-  const r = dotRadius(screenPixel()), font = { "font-size": r, "text-anchor": "middle", "dominant-baseline": "central" };
-  const marks = tally.things.flatMap((thing, n) => {
-    const [x, y] = centreOf(thing.xyxy);
-    const dot = shape("circle", { cx: x, cy: y, r, fill: dotColour(thing), stroke: "#000", "stroke-width": r / 10 });
-    return [dot, shape("text", { x, y, ...font }, n + 1)];
-  });
-  return [outline(cornersOf(tally.box), "#fff"), ...marks];
+// Each step makes a new count, so Undo only has to go back to the one `before`. A count gets its
+// `record` when the server has answered, and `step` is its entry in the history.
+let count = { frame: null, box: null, corrections: [], byKind: false, record: null };
+let savedCount = null;
+
+export const countScreen = {
+  refresh: refreshCount,
+  marks: countMarks,
+  tool() {
+    if (!count.box) return { boxed: countFromBox };
+    return { boxed: countFromBox, clicked: correct, hasWork: true };
+  },
+};
+
+function refreshCount() {
+  const frame = scene.isPlaying ? null : scene.frame;
+  if (frame !== count.frame) {
+    const empty = { frame, box: null, corrections: [] };
+    if (count.box) takeStep("Left the counted picture", empty);
+    else count = { ...count, ...empty };
+  }
+  showScene();
+  recount();
 }
 
-function showCount(record) {
-  tally.things = record?.detections ?? [];
-  byId("total").textContent = record?.count ?? "–";
-  byId("doubtful").textContent = record ? `${record.doubtful} doubtful` : "";
-  byId("count-picture").disabled = byId("count-table").disabled = !record;
-  byId("count-undo").disabled = !tally.corrections.length;
-  warn(record?.warnings);
-  drawMarks();
+function takeStep(what, changes) {
+  const before = count;
+  const step = countHistory.record(what, () => returnToCount(before));
+  count = { ...before, ...changes, record: null, before, step };
 }
 
-async function recount() {
-  const signal = nextCount();
-  if (!tally.box) return showCount(null), tell(tally.body ? "Drag a box around one of the things." : "");
-  const options = new URLSearchParams([["box", tally.box], ...tally.corrections]);
-  if (byId("by-kind").checked) options.set("match", "kind");
-  tell("Counting…");
-  const began = performance.now();
-  showCount(await ask("POST", `count?${options}`, { body: tally.body, signal }).catch((error) => {
-    if (!signal.aborted) showCount(null);
-    throw error;
-  }));
-  tell(`Counted in ${Math.round(performance.now() - began)} ms`);
+function returnToCount(earlier) {
+  count = earlier;
+  returnToFrame(earlier.frame);
+}
+
+async function countFromBox(box, frame) {
+  const { length } = count.corrections;
+  if (length) {
+    const question = `Count again from this box? That drops ${plural(length, "correction")}.`;
+    if (!await ask(question, "Count again") || frame !== count.frame) return;
+  }
+  takeStep("Drew a box", { box, corrections: [] });
+  recount();
 }
 
 function correct(point) {
-  if (!tally.box) return;
-  const distance = distanceTo(point), [nearest] = tally.things.toSorted((a, b) => distance(a) - distance(b));
-  const removes = nearest && distance(nearest) <= 1.2 * dotRadius(screenPixel());
-  const like = nearest?.xyxy ?? tally.box, [x, y] = centreOf(like);
-  const box = (removes ? like : like.map((edge, n) => edge + point[n % 2] - [x, y][n % 2])).map(Math.round);
-  // The newest word on a place takes the place of an earlier one.
-  const elsewhere = ([, xyxy]) => distanceTo(centreOf(box))({ xyxy }) > 0.4 * shorterSide(box);
-  tally.corrections = [...tally.corrections.filter(elsewhere), [removes ? "unlike" : "added", box]];
-  return recount();
+  const detections = answeredCount()?.record.detections;
+  if (!detections) return; // there are no dots to correct yet
+  const reach = DOT_REACH * dotRadius(count.box, stageView().unit);
+  const outcome = correctedByClick({ ...count, detections }, point, reach);
+  if (!outcome) {
+    complain(byId("refusal"), "That is the example. To change it, draw another box.");
+    return;
+  }
+  takeStep(outcome.what, { corrections: outcome.corrections });
+  recount();
 }
 
-function saveMarked() {
-  const view = byId("view"), scale = Math.max(view.width, 1600) / stage.size[0];
-  const [width, height] = stage.size.map((side) => Math.round(side * scale));
-  const canvas = element("canvas", { width, height }), pen = canvas.getContext("2d");
-  pen.drawImage(view, 0, 0, width, height);
-  const radius = dotRadius(Math.max(...stage.size) / 1100) * scale;
-  Object.assign(pen, { font: `${radius}px system-ui`, textAlign: "center", textBaseline: "middle" });
-  tally.things.forEach((thing, n) => {
-    const [x, y] = centreOf(thing.xyxy).map((value) => value * scale), dot = new Path2D();
-    dot.arc(x, y, radius, 0, 2 * Math.PI);
-    pen.fillStyle = dotColour(thing);
-    pen.fill(dot);
-    pen.fillStyle = "#000";
-    pen.fillText(n + 1, x, y);
-  });
-  canvas.toBlob((blob) => download(`counted-${tally.things.length}.png`, blob));
+// The newest count of this example that the server has answered. Its dots stay until the next.
+function answeredCount() {
+  for (let each = count; each?.box && each.box === count.box; each = each.before) {
+    if (each.record) return each;
+  }
+  return null;
 }
 
-function saveTable() {
-  const rows = tally.things.map(({ xyxy, confidence }, n) => [n + 1, ...xyxy, confidence, confidence < DOUBTFUL]);
-  download("count.csv", new Blob([["number,x1,y1,x2,y2,confidence,doubtful", ...rows, ""].join("\r\n")]));
-}
-
-export const counting = {
-  async refresh() {
-    video.pause();
-    const frame = await currentFrame(), key = scene.picture ?? `${scene.file?.name} ${video.currentTime}`;
-    if (key !== tally.key) Object.assign(tally, { key, box: null, corrections: [], things: [] });
-    tally.body = frame?.body;
-    frame?.show();
-    await recount();
-  },
-  leave: nextCount,
-  marks: dots,
-  tool: {
-    clicked: correct,
-    dragged(drag) {
-      Object.assign(tally, { box: boxOf(drag), corrections: [] });
-      showCount(null);
-      return recount();
+function recount() {
+  const wanted = count;
+  say(byId("refusal"));
+  showCount();
+  if (!scene.isPlaying) staging.cancel();
+  if (!wanted.box) {
+    say(byId("status"), scene.frame ? "Drag a box around one of the objects." : "");
+    return;
+  }
+  say(byId("status"), wanted.record ? "" : "Counting…");
+  if (wanted.record) return;
+  const began = performance.now();
+  staging.run({
+    load: (signal) => requestCount(wanted, signal),
+    show(record) {
+      wanted.record = record;
+      showCount();
+      say(byId("status"), `Counted in ${Math.round(performance.now() - began)} ms`);
     },
-  },
+    fail: failCount,
+  });
+}
+
+async function requestCount({ frame, box, corrections, byKind }, signal) {
+  const parameters = new URLSearchParams({ box, name: "object" });
+  for (const correction of corrections) parameters.append(correction.kind, correction.box);
+  if (byKind) parameters.set("match", "kind");
+  return callForJson("POST", `count?${parameters}`, { body: await frame.body(), signal });
+}
+
+// A step that the server refuses is taken back, or it would block every later one.
+function failCount(error) {
+  if (!error.isRefusal) {
+    complain(byId("status"), error, recount);
+    return;
+  }
+  countHistory.forget(count.step);
+  count = count.before;
+  recount();
+  complain(byId("refusal"), error);
+}
+
+function showCount() {
+  const record = answeredCount()?.record;
+  byId("total").textContent = record?.count ?? "–";
+  byId("total").classList.toggle("stale", !count.record);
+  byId("doubtful").textContent = record ? `${record.doubtful} doubtful` : "";
+  byId("by-kind").checked = count.byKind;
+  byId("count-picture").disabled = !count.record;
+  byId("count-table").disabled = !count.record;
+  showWarnings(byId("warnings"), record?.warnings);
+  drawMarks();
+}
+
+function countMarks(view) {
+  if (!count.box) return [];
+  const answered = answeredCount();
+  const unanswered = count.corrections.filter((each) => !answered?.corrections.includes(each));
+  return [
+    outline(cornersOf(count.box), DRAWING_COLOUR),
+    ...countDots(count.box, answered?.record.detections ?? [], view),
+    ...unanswered.map(({ box }) => dot(centreOf(box), dotRadius(count.box, view.unit), "#bbb")),
+  ];
+}
+
+function saveCount(save) {
+  savedCount = count;
+  save(count);
+}
+
+byId("by-kind").onchange = (event) => {
+  const byKind = event.target.checked;
+  if (count.box) takeStep("Changed how objects match", { byKind });
+  else count = { ...count, byKind };
+  recount();
 };
-byId("by-kind").onchange = recount;
-byId("count-undo").onclick = () => (tally.corrections.pop(), recount());
-byId("count-picture").onclick = saveMarked;
-byId("count-table").onclick = saveTable;
+byId("count-picture").onclick = () => saveCount(saveCountPicture);
+byId("count-table").onclick = () => saveCount(saveCountTable);
+// Corrections are kept nowhere else, so the browser asks before the page is left.
+addEventListener("beforeunload", (event) => {
+  if (count.corrections.length && count !== savedCount) event.preventDefault();
+});

@@ -1,176 +1,118 @@
-// The server's queries: their list, their settings, and adding and removing them.
+// The server's queries as the page knows them, and the changes to them. Each can be undone.
 
-import { byId, download, element, plural } from "../../_support/dom.js";
-import { asJson, ask, callQuery, tell, warn } from "./api.js";
-import { bitmapOf } from "./scene.js";
-import { boxOf, caption, outline, shownBlob } from "./stage.js";
+import { ask, byId } from "../../_support/dom.js";
+import { call, callForBlob, callForJson, CHANGED_MEANWHILE } from "./api.js";
+import { InOrder, Latest } from "./replies.js";
+import { UndoHistory } from "./undo.js";
 
-const COLOURS = ["#3cdc50", "#ff3cc8", "#ffe119", "#5aa0ff", "#ff7d14", "#32e6f0", "#ff5a6e", "#be8cff"];
-const MOST_CAPTIONS = 30;
-export const known = { queries: [], finds: null, example: null, removed: null, onChange() {} };
-const thumbnails = new Map(), opened = new Set();
-const colourOf = (name) => COLOURS[Math.max(0, known.queries.findIndex((q) => q.name === name)) % COLOURS.length];
+const QUERY_COLOURS = [
+  "#3cdc50", "#ff3cc8", "#32e6f0", "#ff7d14", "#5aa0ff", "#ff5a6e", "#be8cff", "#c8f03c",
+];
 
-export function findMarks() {
-  const finds = known.finds ?? [];
-  return finds.toReversed().flatMap(({ query, confidence, corners, xyxy }) => [
-    outline(corners, colourOf(query)),
-    ...(finds.length > MOST_CAPTIONS ? [] : [caption(`${query} ${confidence.toFixed(2)}`, xyxy, colourOf(query))]),
-  ]);
-}
+export const queries = { all: [], onChange() {} };
+export const queryChanges = new InOrder();
+const queryListing = new Latest();
+const queryHistory = new UndoHistory(byId("query-undo"), queryChanges);
+const coloursByName = new Map(); // so that removing one query recolours no other
 
-// With null, nothing has been searched, and so nothing is said to be found.
-export function setFinds(finds) {
-  known.finds = finds;
-  for (const cell of document.querySelectorAll("#queries .found"))
-    cell.textContent = finds ? `${finds.filter((find) => find.query === cell.queryName).length} found` : "";
-}
+export const queryNamed = (name) => queries.all.find((query) => query.name === name);
 
-export async function loadQueries() {
-  const queries = await ask("GET", "queries");
-  if (JSON.stringify(queries) === JSON.stringify(known.queries)) return;
-  known.queries = queries;
-  drawQueries();
-  await known.onChange();
-}
-
-function drawQueries() {
-  const rows = known.queries.map(queryRow), { removed } = known;
-  if (removed) {
-    const undo = element("button", { id: "restore", onclick: restore }, "Undo");
-    const row = element("li", { className: "line soft" }, element("span", { className: "name" }, `Removed ${removed.name}`), undo);
-    rows.splice(removed.place, 0, row);
+export function colourOf(name) {
+  if (!coloursByName.has(name)) {
+    coloursByName.set(name, QUERY_COLOURS[coloursByName.size % QUERY_COLOURS.length]);
   }
-  byId("queries").replaceChildren(...rows);
-  setFinds(known.finds);
+  return coloursByName.get(name);
 }
 
-function queryRow(query, place) {
-  const { name } = query, picture = element(query.examples ? "img" : "span", { className: "swatch", alt: "" });
-  picture.style.borderColor = colourOf(name);
-  if (query.examples) thumbnailOf(query).then((address) => (picture.src = address), () => {});
-  const once = (act) => (event) => event.detail < 2 && act(); // a double click is one click
-  const line = element(
-    "div", { className: "line" }, picture, element("span", { className: "name" }, name),
-    element("span", { className: "found", queryName: name }),
-    element("button", { title: "Download the saved query", onclick: once(() => saveQuery(query)) }, "Save"),
-    element("button", { title: "Remove", ariaLabel: "Remove", onclick: once(() => forget(name, place)) }, "✕"),
-  );
-  return element("li", {}, line, settingsOf(query));
-}
-
-function thumbnailOf({ name, version }) {
-  const fetched = async () => URL.createObjectURL(await (await callQuery("GET", name, { thumbnail: true })).blob());
-  if (!thumbnails.has(version)) thumbnails.set(version, fetched());
-  return thumbnails.get(version);
-}
-
-function settingsOf(query) {
-  const { name } = query;
-  async function change(key, value) {
-    try {
-      warn((await (await callQuery("PATCH", name, {}, asJson({ [key]: value }))).json()).warnings);
-    } catch (error) {
-      drawQueries();
-      throw error;
-    }
-    await loadQueries();
-  }
-  const number = (key, limits) => element("input", {
-    type: "number", name: key, value: query[key] ?? "", ...limits,
-    onchange: ({ target }) => change(key, target.value === "" ? null : +target.value),
-  });
-  const choice = (key, values) => element(
-    "select", { name: key, onchange: ({ target }) => change(key, target.value) },
-    ...values.map((value) => element("option", { selected: value === query[key] }, value)),
-  );
-  const fields = {
-    "Own threshold": number("conf", { min: 0, max: 1, step: "any", placeholder: "the slider's" }),
-    "Match": choice("match", ["appearance", "kind", "instance"]),
-    "Rotation, degrees": number("rotation", { min: 0, max: 180, step: "any" }),
-    "Even turns": number("turns", { min: 1, max: 24 }),
-    "Colour": choice("colour", ["similar", "same", "any"]),
-    "Mirrored too": element("input", {
-      type: "checkbox", checked: query.mirror, onchange: ({ target }) => change("mirror", target.checked),
-    }),
+// The name goes in a header, since a browser rewrites a path that ends in "." or "..".
+export function queryAddress(name, parameters = {}) {
+  return {
+    path: `queries/-?${new URLSearchParams(parameters)}`,
+    headers: { "Query-Name": encodeURIComponent(name) },
   };
-  const facts = [
-    query.examples && plural(query.examples, "example"),
-    ...query.words.map((words) => `“${words}”`),
-    query.unlike && `${query.unlike} unlike`,
-    query.conf !== null && `own threshold ${query.conf}`,
-    query.most_like.length && `most like: ${query.most_like[0].join(", ")}`,
-  ];
-  return element(
-    "details", { open: opened.has(name), ontoggle: ({ target }) => opened[target.open ? "add" : "delete"](name) },
-    element("summary", {}, facts.filter(Boolean).join(" · ")),
-    ...Object.entries(fields).map(([label, field]) => element("label", {}, label, field)),
-  );
 }
 
-async function saveQuery({ name, conf }) {
-  const response = await callQuery("GET", name, { conf: conf ?? byId("threshold").value });
-  download(`${name}.jnnq`, await response.blob());
+export function loadQueries(fail) {
+  const load = (signal) => callForJson("GET", "queries", { signal });
+  return queryListing.run({ load, show: setQueries, fail });
 }
 
-async function forget(name, place) {
-  const saved = await (await callQuery("GET", name)).blob();
-  await callQuery("DELETE", name);
-  known.removed = { name, saved, place };
-  await loadQueries();
+export async function savedQuery(name, parameters = {}) {
+  const { path, headers } = queryAddress(name, parameters);
+  const { blob } = await callForBlob("GET", path, { headers });
+  return blob;
 }
 
-async function restore({ detail }) {
-  if (detail > 1) return;
-  const { name, saved } = known.removed;
-  await callQuery("PUT", name, { add: true }, { body: saved });
-  known.removed = null;
-  await loadQueries();
+// The next three run inside `queryChanges`. `what` is the step's name beside Undo.
+
+// With no `before`, the name must be free.
+export async function putQuery(name, before, what, { parameters, body }) {
+  const saved = before && await copyForUndo(name);
+  const after = await sendChange("PUT", name, before, { parameters, body });
+  recordForUndo(what, name, saved, after);
 }
 
-function offer(example, preview) {
-  known.example = example;
-  byId("preview").hidden = !preview;
-  if (preview) byId("preview").src = URL.createObjectURL(preview);
-  if (byId("match").value === "words") byId("match").value = "";
-  byId("name").focus();
-  byId("name").select();
-  byId("adding").scrollIntoView({ block: "nearest" });
+export async function patchQuery(before, what, json) {
+  const saved = before.searched ? await copyForUndo(before.name) : null;
+  const after = await sendChange("PATCH", before.name, before, { json });
+  if (saved) recordForUndo(what, before.name, saved, after);
 }
 
-// The server cuts the box out of the picture that was searched.
-export async function chooseBox(body, drag) {
-  const box = boxOf(drag);
-  if (box[2] > box[0] && box[3] > box[1]) offer({ body, box }, await shownBlob(box));
+export async function removeQuery(before) {
+  const { name } = before;
+  if (!await mayChangeForGood(before)) return;
+  const saved = await copyForUndo(name);
+  await sendChange("DELETE", name, before);
+  if (before.searched) recordForUndo(`Removed “${name}”`, name, saved, null);
 }
 
-export async function chooseFile(file) {
-  byId("name").value = file.name.replace(/\.[^.]*$/, "");
-  if (file.name.endsWith(".jnnq")) return offer({ body: file }, null);
-  const bitmap = await bitmapOf(file), canvas = element("canvas", { width: bitmap.width, height: bitmap.height });
-  canvas.getContext("2d").drawImage(bitmap, 0, 0);
-  offer({ body: file }, await new Promise((done) => canvas.toBlob(done)));
+// The server takes back only a query that it can search for.
+export async function mayChangeForGood({ name, searched }) {
+  if (searched) return true;
+  const question = `The server cannot search for “${name}”, so this cannot be undone.`;
+  return Boolean(await ask(question, "Go on"));
 }
 
-byId("adding").onsubmit = async (event) => {
-  event.preventDefault();
-  const name = byId("name").value.trim(), match = byId("match").value, described = match === "words";
-  if (!name) return tell("Give it a name that is more than spaces.", true);
-  if (!described && !known.example) return tell("First drag a box around a thing, or choose an example.", true);
-  const { body, box } = described ? {} : known.example;
-  const settings = {
-    add: true,
-    ...(box && { box }),
-    ...(described ? { words: name } : match && { match }),
-    ...(byId("turned").checked && ["", "instance"].includes(match) && { rotation: 180 }),
-  };
-  byId("add").disabled = true;
+function copyForUndo(name) {
+  return savedQuery(name, { surroundings: true });
+}
+
+// It is refused if another client has changed the query since `before`. Gives the query as it
+// then is, or null.
+async function sendChange(method, name, before, { parameters, body, json } = {}) {
+  const { path, headers } = queryAddress(name, parameters);
+  if (before) headers["If-Match"] = before.version;
+  else headers["If-None-Match"] = "*";
+  let after = null;
   try {
-    const { warnings } = await (await callQuery("PUT", name, settings, { body })).json();
-    [known.example, byId("preview").hidden, byId("name").value] = [null, true, ""];
-    await loadQueries();
-    if (warnings.length) warn(warnings);
-  } finally {
-    byId("add").disabled = false;
+    if (method === "DELETE") await call(method, path, { headers });
+    else after = await callForJson(method, path, { headers, body, json });
+  } catch (error) {
+    if (error.status === CHANGED_MEANWHILE) await loadQueries(() => {});
+    throw error;
   }
-};
+  queryListing.cancel(); // a list that is on its way may be from before this change
+  const replaced = queries.all.map((query) => (query.name === name ? after : query));
+  setQueries((queryNamed(name) ? replaced : [...replaced, after]).filter(Boolean));
+  return after;
+}
+
+// `saved` is the query as it was before the step, if there was one.
+function recordForUndo(what, name, saved, after) {
+  queryHistory.record(what, async () => {
+    const now = queryNamed(name);
+    if (now && now.version !== after?.version) {
+      const question = `“${name}” has changed since then. Undo those changes too?`;
+      if (!await ask(question, "Undo")) return false;
+    }
+    if (saved) await sendChange("PUT", name, now, { body: saved });
+    else if (now) await sendChange("DELETE", name, now);
+    return true;
+  });
+}
+
+function setQueries(all) {
+  if (JSON.stringify(all) === JSON.stringify(queries.all)) return;
+  queries.all = all;
+  queries.onChange();
+}

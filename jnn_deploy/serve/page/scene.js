@@ -1,60 +1,121 @@
-// The file that is open. A still is sent as it is, and a video's frame as a lossless picture.
+// The picture or video that the user opened, and the video's player.
 
-import { byId, element } from "../../_support/dom.js";
-import { call, tell } from "./api.js";
-import { clearPicture, showPicture } from "./stage.js";
+import { byId, clock } from "../../_support/dom.js";
+import {
+  firstVideoFrame, isVideoFile, presentVideoFrame, stillFrame, videoFrameAt,
+} from "./frames.js";
+import { complain, say } from "./messages.js";
+import { Latest, pause } from "./replies.js";
+import { showFrame, staging } from "./stage.js";
 
-export const video = element("video", { muted: true, playsInline: true });
-export const scene = { file: null, picture: null, onChange() {} };
-const UNPLAYABLE = "This browser cannot decode that video, which may be HEVC. Use H.264, or jnn-detect.";
+const PLAYING_MS = 25; // between two frames, at least
 
-export async function bitmapOf(file) {
-  try {
-    return await createImageBitmap(file);
-  } catch {
-    return createImageBitmap(await (await call("POST", "picture", { body: file })).blob());
-  }
+// While a video plays, `frame` is the last one that was shown.
+export const scene = { frame: null, isPlaying: false, onChange() {} };
+const opening = new Latest();
+const seeking = new Latest();
+
+export function openFile(file) {
+  returnToFrame(null);
+  say(byId("open-message"), `Opening ${file.name}…`);
+  opening.run({
+    load: (signal) => (isVideoFile(file) ? firstVideoFrame(file) : stillFrame(file, signal)),
+    show: returnToFrame,
+    fail(error) {
+      const retry = error.status === undefined ? null : () => openFile(file);
+      complain(byId("open-message"), error, retry);
+    },
+  });
 }
 
-export async function openScene(file) {
-  video.pause();
-  Object.assign(scene, { file: null, picture: null });
+// It may be from a file that was opened earlier.
+export function returnToFrame(frame) {
+  stopScene();
+  scene.frame = frame;
+  scene.onChange();
+}
+
+// The frame that is shown stays, even if the video has run on past it.
+export function holdFrame() {
+  const wasPlaying = scene.isPlaying;
+  stopVideo();
+  if (wasPlaying) scene.onChange();
+  else if (scene.frame?.video) byId("seek").value = scene.frame.time; // a seek was withdrawn
+}
+
+// For a screen that puts another picture on the stage. No file that is still opening replaces it.
+export function setSceneAside() {
+  stopScene();
   byId("player").hidden = true;
-  clearPicture();
-  await scene.onChange();
-  if (file.type.startsWith("video/") || /\.(mkv|mov|avi|ts)$/i.test(file.name)) {
-    URL.revokeObjectURL(video.src);
-    scene.file = file;
-    return (video.src = URL.createObjectURL(file));
-  }
-  Object.assign(scene, { picture: await bitmapOf(file), file });
-  await scene.onChange();
 }
 
-// What is open now: `body` to send, and `show` to put that very picture on the stage.
-export async function currentFrame() {
-  if (scene.picture) {
-    const { picture, file } = scene;
-    return { body: file, show: () => showPicture(picture, picture.width, picture.height) };
-  }
-  if (byId("player").hidden) return null;
-  const copy = element("canvas", { width: video.videoWidth, height: video.videoHeight });
-  copy.getContext("2d").drawImage(video, 0, 0);
-  const body = await new Promise((done) => copy.toBlob(done, "image/png"));
-  return { body, show: () => showPicture(copy, copy.width, copy.height) };
+export async function nextPlayedFrame() {
+  const { video } = scene.frame;
+  await pause(PLAYING_MS);
+  return presentVideoFrame(video);
 }
 
-function videoMoved() {
-  if (scene.picture || !scene.file) return;
-  byId("player").hidden = false;
-  byId("play").textContent = video.paused ? "Play" : "Pause";
-  return scene.onChange();
+export function showPlayedFrame(frame) {
+  scene.frame = frame;
+  showFrame(frame);
+  drawPlayer();
 }
 
-// Only after a seek can its first frame be drawn.
-video.onloadeddata = () => (video.videoWidth ? (video.currentTime = 0) : tell(UNPLAYABLE, true));
-video.onseeked = video.onplay = video.onpause = videoMoved;
-video.ontimeupdate = () => Object.assign(byId("seek"), { max: video.duration, value: video.currentTime });
-video.onerror = () => tell(UNPLAYABLE, true);
-byId("play").onclick = () => (video.paused ? video.play() : video.pause());
-byId("seek").oninput = (event) => (video.currentTime = event.target.value);
+// For a screen that searches no frame of a video while it plays.
+export function showScene() {
+  staging.cancel();
+  showFrame(scene.frame);
+  drawPlayer();
+  if (!scene.isPlaying) return;
+  staging.repeat({ load: nextPlayedFrame, show: showPlayedFrame, fail: failVideo }, 0);
+}
+
+export function failVideo(error) {
+  holdFrame();
+  complain(byId("open-message"), error);
+}
+
+function stopScene() {
+  opening.cancel();
+  say(byId("open-message"));
+  stopVideo();
+}
+
+function stopVideo() {
+  seeking.cancel();
+  scene.isPlaying = false;
+  scene.frame?.video?.pause();
+}
+
+function play() {
+  const { video, time } = scene.frame;
+  seeking.cancel();
+  video.currentTime = time < video.duration ? time : 0;
+  video.onpause = () => {
+    const isByBrowser = scene.isPlaying && video.paused && video === scene.frame.video;
+    if (isByBrowser) seekTo(video.currentTime);
+  };
+  video.play().catch(() => {}); // a pause before it has begun is no fault
+  scene.isPlaying = true;
+  scene.onChange();
+}
+
+function seekTo(time) {
+  const { video } = scene.frame;
+  holdFrame();
+  byId("seek").value = time;
+  seeking.run({ load: () => videoFrameAt(video, time), show: returnToFrame, fail: failVideo });
+}
+
+function drawPlayer() {
+  const video = scene.frame?.video;
+  byId("player").hidden = !video;
+  if (!video) return;
+  byId("play").textContent = scene.isPlaying ? "Pause" : "Play";
+  byId("seek").max = video.duration;
+  byId("seek").value = scene.frame.time;
+  byId("time").value = clock(scene.frame.time);
+}
+
+byId("play").onclick = () => (scene.isPlaying ? holdFrame() : play());
+byId("seek").oninput = (event) => seekTo(Number(event.target.value));

@@ -4,14 +4,12 @@ import shutil
 
 import pytest
 
-from tests.slow.test_pages import SHOTS
-from tests.slow.test_server_page import drag
-from tests.support.browser import browser_page
+from tests.support.browser import BOTH_WIDTHS, browser_page, layout_faults
 from tests.support.commands import ROOT, succeeds
 from tests.support.marks import Scene
 from tests.support.running import server
+from tests.support.server_page import drag, expect, screenshot
 
-expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.slow
 SAMPLES = ROOT / "examples" / "samples"
 BOX_IN_SCENE = (89, 160, 285, 299)
@@ -32,7 +30,7 @@ def address(tmp_path_factory):
         yield listening
 
 
-@pytest.mark.parametrize("width", [390, 1280])
+@BOTH_WIDTHS
 def test_words_and_boxes_are_searched_for_and_refined(address, width):
     expect.set_options(timeout=60_000)
     with browser_page(width) as (page, _):
@@ -52,7 +50,7 @@ def test_words_and_boxes_are_searched_for_and_refined(address, width):
         first.locator(".open").click()
         expect(page.locator("#status")).to_contain_text("<b>scene.png")
         expect(page.locator("#sheet")).to_be_in_viewport()
-        page.screenshot(path=SHOTS / f"archive-{width}.png", full_page=True)
+        screenshot(page, "server-archive-real")
 
         first.get_by_text("Not this").click()
         expect(status).to_contain_text("Nothing matches")
@@ -63,4 +61,4 @@ def test_words_and_boxes_are_searched_for_and_refined(address, width):
         page.keyboard.press("Enter")
         expect(status).to_contain_text("is a list")
         expect(page.locator(".match")).to_have_count(0)
-        assert page.evaluate("() => document.documentElement.scrollWidth") <= width
+        assert layout_faults(page) == []
