@@ -40,7 +40,7 @@ def _name(
 
 @dataclass(frozen=True)
 class _Expectation:
-    """What a client believes to be stored. If it is wrong, its change is refused."""
+    """What a client believes to be stored. If it is wrong, its request is refused."""
 
     if_match: Annotated[str | None, fastapi.Header(description="The query's `version`.")] = None
     if_none_match: Annotated[
@@ -137,6 +137,7 @@ def add_query_routes(app: fastapi.FastAPI, service: Service) -> None:
     )
     async def download_query(
         name: Name,
+        expected: Expectation,
         conf: Annotated[float | None, fastapi.Query(ge=0, le=1)] = None,
         thumbnail: bool = False,
         picture: Number = None,
@@ -149,7 +150,9 @@ def add_query_routes(app: fastapi.FastAPI, service: Service) -> None:
 
         With `thumbnail`, one of its pictures: the first, or that number of `picture` or `unlike`.
         """
-        query = Query.of(store.get(name), conf=conf)
+        stored = store.get(name)
+        expected.check(name, stored)
+        query = Query.of(stored, conf=conf)
         with service.admitted(urgent=True):
             if thumbnail:
                 chosen = _picture_of(query, picture or 0, unlike)

@@ -51,6 +51,7 @@ def test_a_change_is_refused_if_the_query_is_not_as_the_client_expects():
             client.put("/queries/b", content=GREEN, headers=as_first),
             client.patch("/queries/a", json={"conf": 0.2}, headers=as_first),
             client.delete("/queries/a", headers=as_first),
+            client.get("/queries/a?thumbnail=true", headers=as_first),
         ):
             assert reply.status_code == 412
         assert client.get("/queries").json() == [second]

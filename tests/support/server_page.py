@@ -224,9 +224,6 @@ class Network:
     def pass_all(self):
         self._from_now_on(lambda route: route.continue_())
 
-    def hold_all(self):
-        self._treat = self._held.append
-
     def _from_now_on(self, treat):
         self._treat = treat
         while self._held:

@@ -44,7 +44,7 @@ function offerExample(example) {
   setExample(example);
   clearFormErrors(byId("adding-messages"));
   if (example.file && !byId("name").value) {
-    suggestedName = example.file.name.replace(/\.[^.]*$/, "");
+    suggestedName = example.file.name.replace(/\.[^.]*$/, "").slice(0, byId("name").maxLength);
     byId("name").value = suggestedName;
     byId("name").select();
   }

@@ -8,6 +8,7 @@ export const CHANGED_MEANWHILE = 412;
 const BUSY = 503;
 const RETRIES = 3;
 const RETRY_MS = 1000;
+const LIVE_PATIENCE_MS = 10000;
 
 export class RequestError extends Error {
   // `status` is 0 if no answer came.
@@ -22,16 +23,19 @@ export class RequestError extends Error {
   }
 }
 
-// A busy server has not begun the work, so any request may safely be sent again.
+// A busy server has not begun the work, so any request may safely be sent again. An `isLive`
+// request gives up if its answer is long in coming, so that an old picture does not pass for live.
 export async function call(method, path, options = {}) {
-  const { body, json, headers, signal, retries = RETRIES } = options;
+  const { body, json, headers, signal, isLive, retries = RETRIES } = options;
   const request = { method, body, headers: { ...headers, ...authorisation() }, signal };
   if (json) {
     request.body = JSON.stringify(json);
     request.headers["Content-Type"] = "application/json";
   }
   for (let retry = 0;; retry++) {
-    const response = await fetch(path, request).catch(noAnswer);
+    const outcomes = [fetch(path, request).catch(noAnswer)];
+    if (isLive) outcomes.push(pause(LIVE_PATIENCE_MS).then(noAnswer));
+    const response = await Promise.race(outcomes);
     if (response.ok) return response;
     if (response.status !== BUSY || retry === retries) throw await errorOf(response);
     await pause(RETRY_MS);

@@ -66,7 +66,7 @@ async function loadCameraFrame(signal) {
   const source = chosenSource();
   if (!source?.width) return null;
   const path = `${sourcePath(source.name)}/snapshot?plain=true`;
-  const reply = await callForBlob("GET", path, { signal, retries: 0 });
+  const reply = await callForBlob("GET", path, { signal, isLive: true, retries: 0 });
   const detections = JSON.parse(reply.headers.get("Detections"));
   return { ...await frameOfReply(reply), source: source.name, detections };
 }

@@ -58,10 +58,10 @@ function listEvent(event) {
 }
 
 function eventInWords({ utc, time, source, query, track, type, place, direction }) {
-  const what = [query ? `${query} #${track}` : source, type, place, direction];
+  const what = [`${source}:`, query && `${query} #${track}`, type, place, direction];
   // A video file has no date, only its own time.
-  const moment = utc ? new Date(utc).toLocaleString(undefined, EVENT_DATE) : `at ${clock(time)}`;
-  return { what: what.filter(Boolean).join(" "), when: `${source}, ${moment}` };
+  const when = utc ? new Date(utc).toLocaleString(undefined, EVENT_DATE) : `at ${clock(time)}`;
+  return { what: what.filter(Boolean).join(" "), when };
 }
 
 function eventPicture({ picture, points, xyxy, query }, shownWidth) {

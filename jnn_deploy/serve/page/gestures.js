@@ -8,9 +8,9 @@ import { boxBetween, clamp, cornersOf, distanceBetween, sizeOf } from "./boxes.j
 import { directedLine, DRAWING_COLOUR, outline } from "./marks.js";
 import { drawMarks, stage, stageView } from "./stage.js";
 
-// In px on the screen. Where a click means something, it may slip further.
-const LEAST_DRAG = 6;
-const CLICK_SLIP = 14;
+// In px on the screen.
+const CLICK_SLIP = 14; // a press that moves less is a click
+const LEAST_DRAG = 8; // the same for a tool that only draws boxes, since objects may be small
 const LEAST_THICKNESS = 3;
 
 export const gestures = { tool: () => ({}), onPress() {} };
@@ -74,7 +74,7 @@ function movePress(event) {
   const tool = gestures.tool();
   const { start, pointer, scroll } = press;
   const moved = distanceBetween(pointer, [event.clientX, event.clientY]);
-  press.hasLeftStart ||= moved >= (tool.clicked ? CLICK_SLIP : LEAST_DRAG);
+  press.hasLeftStart ||= moved >= (tool.clicked || tool.lined ? CLICK_SLIP : LEAST_DRAG);
   if (!press.hasLeftStart) return;
   if (press.scrolls) {
     const left = scroll[0] + pointer[0] - event.clientX;
@@ -102,9 +102,9 @@ function endPress(event) {
 function endDrawing(start, end, frame) {
   const tool = gestures.tool();
   const box = boxBetween(start, end);
-  const sides = sizeOf(box).map((side) => side / stageView().unit);
-  if (Math.max(...sides) < LEAST_DRAG) return;
-  if (tool.boxed && Math.min(...sides) < LEAST_THICKNESS) return;
+  const { unit } = stageView();
+  if (distanceBetween(start, end) < LEAST_THICKNESS * unit) return; // it came back to its start
+  if (tool.boxed && Math.min(...sizeOf(box)) < LEAST_THICKNESS * unit) return;
   isDrawArmed = false;
   showDragMode();
   tool.lined?.([start, end], frame);

@@ -10,7 +10,7 @@ const ARROW_LENGTH = 26;
 const ARROW_HEAD = 8;
 const LONGEST_CAPTION = 32; // characters
 const captionRuler = element("canvas").getContext("2d");
-captionRuler.font = `${CAPTION_SIZE}px system-ui`;
+captionRuler.font = `600 ${CAPTION_SIZE}px system-ui`;
 
 export function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);

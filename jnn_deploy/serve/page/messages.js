@@ -41,13 +41,13 @@ export function showWarnings(line, warnings = []) {
 function bringToNotice(line, text) {
   const { top, bottom } = line.getBoundingClientRect();
   const isDisplayed = bottom > top;
-  if (isDisplayed && top >= 0 && bottom <= innerHeight) return;
   const isNear = isDisplayed && bottom > -NEAR && top < innerHeight + NEAR;
-  const isDrawing = byId("sheet").matches(":active");
+  const isDrawing = byId("sheet").matches(":active"); // the picture must not move under a drag
   if (isNear && !isDrawing) {
     line.scrollIntoView({ block: "nearest" });
     return;
   }
+  if (isDisplayed && top >= 0 && bottom <= innerHeight) return;
   withdrawNotice(unseenLine);
   unseenLine = line;
   unseenObserver.observe(line);

@@ -6,8 +6,9 @@ import { thumbnail } from "./thumbnails.js";
 
 // `which` is {picture: number} or {unlike: number}.
 export function examplePicture({ name, version }, which) {
-  const address = queryAddress(name, { thumbnail: true, ...which });
-  return thumbnail({ ...address, key: `${version} ${address.path}` });
+  const { path, headers } = queryAddress(name, { thumbnail: true, ...which });
+  headers["If-Match"] = version; // after a change, that number may be another picture's
+  return thumbnail({ path, headers, key: `${version} ${path}` });
 }
 
 // `change(work)` runs a change to the query, and tells of its failure.

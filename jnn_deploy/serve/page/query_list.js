@@ -78,11 +78,13 @@ class QueryRow {
   // Save waits its turn too, so that the file has a setting that was typed just before.
   async #inTurn(work) {
     say(this.#line);
+    this.element.ariaBusy = true;
     try {
       await queryChanges.run(work);
     } catch (error) {
       complain(this.#line, error);
     }
+    this.element.ariaBusy = false;
   }
 
   async #download() {

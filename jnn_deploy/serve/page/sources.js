@@ -15,7 +15,7 @@ export const sourcePath = (name) => `sources/${encodeURIComponent(name)}`;
 
 export function loadSources(fail) {
   return sourceListing.run({
-    load: (signal) => callForJson("GET", "sources", { signal }),
+    load: (signal) => callForJson("GET", "sources", { signal, isLive: true }),
     show: setSources,
     fail,
   });

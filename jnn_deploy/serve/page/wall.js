@@ -58,7 +58,7 @@ async function loadTilePictures(signal) {
   for (const { name, width } of sources.all) {
     if (!width || !wallTiles.has(name)) continue;
     const path = `${sourcePath(name)}/snapshot?plain=true&side=${TILE_SIDE}`;
-    const { blob, headers } = await callForBlob("GET", path, { signal, retries: 0 });
+    const { blob, headers } = await callForBlob("GET", path, { signal, isLive: true, retries: 0 });
     const detections = JSON.parse(headers.get("Detections"));
     pictures.push({ name, detections, address: await dataUrlOf(blob) });
   }

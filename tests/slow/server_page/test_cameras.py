@@ -107,8 +107,7 @@ def test_an_offline_camera_is_marked_on_its_tile_and_on_its_picture(client, feed
         expect(outages).to_have_text(["No connection"] * 2)
         listing.pass_all()
         expect(page.locator("#outage")).to_be_hidden()
-        snapshots = Network(page, "GET", "snapshot")
-        snapshots.fail_all()
+        Network(page, "GET", "snapshot")  # which are never answered
         expect(page.locator("#outage")).to_have_text("No picture")
 
 
