@@ -134,8 +134,8 @@ async function addQuery(name, example, parameters) {
   } catch (error) {
     // Another client was quicker, and the user must be asked about what it has stored.
     const hasChanged = queryNamed(name)?.version !== before?.version;
-    if (error.status === CHANGED_MEANWHILE && hasChanged) return addQuery(name, example, parameters);
-    throw error;
+    if (error.status !== CHANGED_MEANWHILE || !hasChanged) throw error;
+    return addQuery(name, example, parameters);
   }
   return true;
 }

@@ -5,8 +5,8 @@
 import { element } from "../../_support/dom.js";
 import { complain, messageLine, say } from "./messages.js";
 
-// `lines` holds the messages. `save()` gives false if the user cancelled, and `putBack()` gives
-// false if the form is in use.
+// `lines` holds the messages. `save()` gives false if the user cancelled. `putBack(error)` gives
+// false if the form cannot take the draft.
 export async function saveDraft(lines, draft) {
   const { name, save, putBack } = draft;
   const line = messageLine();
@@ -20,10 +20,10 @@ export async function saveDraft(lines, draft) {
 
   try {
     const isSaved = await save();
-    if (!isSaved) putBack();
+    if (!isSaved) putBack(null);
     dismissLine(line);
   } catch (error) {
-    if (putBack()) {
+    if (putBack(error)) {
       complain(line, error);
       return;
     }

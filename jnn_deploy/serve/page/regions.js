@@ -127,7 +127,9 @@ function saveRegion(draft) {
         drawMarks();
       }
     },
-    putBack() {
+    putBack(error) {
+      // The form holds no line, so one that may yet be saved must wait with its name.
+      if (kind === "line" && error && !error.isRefusal) return false;
       const hasNewCorners = kind === "zone" && cornersOn(sourceName).length > 0;
       if (byId("place-name").value || hasNewCorners) return false;
       byId("place-name").value = typedName;
