@@ -20,6 +20,7 @@ from jnn_deploy.counting.examples import checked_boxes
 from jnn_deploy.counting.tally import Tally
 from jnn_deploy.imaging.images import to_picture
 
+_DIFFERING = "sheep"  # the photo whose objects are not all alike
 _CORRECTIONS = 5
 
 
@@ -56,6 +57,7 @@ def corrected(
 def main(data: Path, quick: bool, out: Path, **choices: Any) -> None:
     folder = data / "counts"
     rows = {}
+    by_kind = {}
     with Detector(**choices) as detector:
         for name, labels in json.loads((folder / "dots.json").read_bytes()).items():
             photo = to_picture(next(folder.rglob(name)))
@@ -77,12 +79,15 @@ def main(data: Path, quick: bool, out: Path, **choices: Any) -> None:
                     "matchTemplate F1": f1(theirs, dots),
                     "matchTemplate error, %": 100 * abs(len(theirs) / len(dots) - 1),
                 }
+            if name.startswith(_DIFFERING):
+                found = detector.count(photo, [box], match="kind")
+                by_kind[name] = {"F1": round(f1(found.xyxy, dots), 2)}
         about = {"": {"engine": str(detector.engine)}}
     for summary in (np.mean, np.median):
         own = [row for name, row in rows.items() if "." in name]
         rows[summary.__name__] = {key: float(summary([row[key] for row in own])) for key in own[0]}
     rounded = {name: {key: round(x, 2) for key, x in row.items()} for name, row in rows.items()}
-    setting.report(out / "counting.json", {"photo": rounded, "run": about})
+    setting.report(out / "counting.json", {"photo": rounded, "by kind": by_kind, "run": about})
 
 
 if __name__ == "__main__":

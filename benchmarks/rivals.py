@@ -49,7 +49,7 @@ def plot(rows: setting.Rows, path: Path) -> None:
 def main(data: Path, photos: int, out: Path) -> None:
     tests = {name: sets.trial(data, name, photos) for name in sets.NAMES}
     rows = {}
-    with Detector(precision="fp32", device="cpu") as finder, sets.correlation_model() as earlier:
+    with Detector(device="cpu") as finder, sets.correlation_model() as earlier:
 
         def ours(detector: Detector, tile: int | None, queries: list[Query]) -> Finder:
             queries = queries if detector is finder else sets.upright(queries)
