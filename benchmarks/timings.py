@@ -1,7 +1,8 @@
 """Rates and delays of streams, events, the server and reports, each beside a reference.
 
 A row's ratio is its figure over that reference, which is measured or set in the same run. A part
-that needs a program which is not installed is left out. With no PARTS, all but kinds are run.
+that needs a program which is not installed is left out. With no PARTS, all but the soak
+of eight cameras are run.
 """
 
 import tempfile
@@ -182,7 +183,7 @@ PARTS = {
 @setting.out_option
 def main(parts: tuple[str, ...], out: Path) -> None:
     tables = {}
-    for name in parts or [name for name in PARTS if name != "kinds"]:
+    for name in parts or [name for name in PARTS if name != "eight_cameras"]:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 tables[name] = dict(PARTS[name](Path(folder)))

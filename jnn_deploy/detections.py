@@ -113,6 +113,7 @@ class Detections:
 
     @property
     def center(self) -> NDArray[np.float32]:
+        """[n, 2]: the middle of each box."""
         return self.corners.mean(axis=1)
 
     def reading_order(self) -> NDArray[np.intp]:
@@ -165,6 +166,7 @@ class Detections:
         ]
 
     def to_supervision(self) -> "supervision.Detections":
+        """For the supervision library. It needs the `track` extra."""
         return require("supervision", "track", "to_supervision").Detections(
             xyxy=self.xyxy.copy(),
             confidence=self.confidence.copy(),

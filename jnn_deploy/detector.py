@@ -271,6 +271,7 @@ class Detector(OpenModel):
         return Stream(self, sources, queries, search, StreamOptions.of(for_stream))
 
     def close(self) -> None:
+        """Free the models. The end of a `with` block does this too."""
         super().close()
         while self._other_models:
             _, model = self._other_models.popitem()

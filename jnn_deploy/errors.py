@@ -24,6 +24,7 @@ class JnnError(Exception):
 
     @property
     def fix(self) -> str:
+        """The advice, or an empty text."""
         return str(self.args[1]) if len(self.args) > 1 else ""
 
     def __str__(self) -> str:

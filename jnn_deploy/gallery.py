@@ -92,6 +92,7 @@ class Gallery:
         self._snapshot = None
 
     def remove(self, name: str) -> None:
+        """Take out that entry, with all its pictures."""
         self._examples -= len(self[name].pictures)
         del self._entries[canonical(name)]
         self._snapshot = None
@@ -105,6 +106,7 @@ class Gallery:
 
     @property
     def names(self) -> list[str]:
+        """In the order of the scores that `Recognizer.score` gives."""
         return list(self._entries)
 
     def __len__(self) -> int:

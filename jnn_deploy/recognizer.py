@@ -137,6 +137,7 @@ class Recognizer(OpenModel):
         ]
 
     def close(self) -> None:
+        """Free the model. The end of a `with` block does this too."""
         super().close()
         self._binding = None
         if self._matcher:

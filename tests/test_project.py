@@ -28,7 +28,8 @@ from tests.support.commands import MODULES, ROOT, python, succeeds
 
 SAMPLES = ROOT / "examples" / "samples"
 COMMANDS = "bench count detect eval export index info match report serve train".split()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+LINK = r"\]\((?!https?:)([^)#]*)#?([^)]*)\)"
 CLASSES = {
     "jnn_deploy": [name for name in jnn_deploy.__all__ if name != "export_model"],
     "jnn_deploy.detector": ["Pending"],
@@ -188,8 +189,28 @@ def test_the_docs_commands_parse_and_their_links_lead_somewhere(page):
         command(name.removeprefix("jnn-")).make_context(name, args)
     for code in blocks(page, "python"):
         compile(code, page.name, "exec")
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(LINK, page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+def anchors_in(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_pages_are_those_of_the_code_and_every_flag_is_explained():
+    for path, text in runpy.run_path(str(ROOT / "scripts" / "reference.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run python scripts/reference.py"
+    flags = [flag for name in COMMANDS for flag in command(name).params if hasattr(flag, "help")]
+    assert [flag.opts for flag in flags if flag.opts[0].startswith("-") and not flag.help] == []
+
+
+def test_the_manual_cites_every_result_file_and_no_other():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    results = {path.name for path in (ROOT / "benchmarks" / "results").iterdir()}
+    assert set(re.findall(r"benchmarks/results/([\w.]+)\)", manual)) == results
 
 
 @pytest.mark.parametrize(
@@ -234,6 +255,7 @@ def test_the_guides_commands_run(work, case, monkeypatch):
     photo.save("photos/park.png")
     photo.crop((31, 31, 65, 65)).save("rex.png")
     (work / "decisions.json").write_text('{"thresholds": {"word": 0.4}}')
+    (work / "plan.json").write_text("{}")
     for name, *args in commands_in(ROOT / "docs" / "guides.md"):
         succeeds(name.removeprefix("jnn-"), *args)
     assert "match.mp4,word,0.500,1,5" in (work / "corrected/totals.csv").read_text()

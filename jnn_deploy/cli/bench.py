@@ -23,10 +23,16 @@ from jnn_deploy.options.engine import EngineChoice
 )
 @click.option("--frame-size", type=FrameSize(), metavar="WxH", help="Scale frames to this first.")
 @click.option(
-    "--query", "query_arguments", multiple=True, help="Default: pieces of the first frame."
+    "--query",
+    "query_arguments",
+    multiple=True,
+    help="An example picture. Default: pieces of the first frame.",
 )
 @click.option(
-    "--queries", "query_count", type=POSITIVE, help="How many. Default: 1, or 20 for a recognizer."
+    "--queries",
+    "query_count",
+    type=POSITIVE,
+    help="How many queries to time. Default: 1, or 20 for a recognizer.",
 )
 @click.option("--batch", type=click.IntRange(1, 1024), default=1, help="Frames in a call.")
 @click.option(
@@ -36,12 +42,12 @@ from jnn_deploy.options.engine import EngineChoice
     help="Pace frames as a camera does.",
 )
 @click.option("--runs", type=POSITIVE, help="Timed calls. Default: 30, or 300 on a GPU.")
-@click.option("--conf", type=FRACTION)
+@click.option("--conf", type=FRACTION, help="The score threshold. Default: the model's.")
 @click.option("--eager/--no-eager", default=True, help="Compare with eager PyTorch.")
 @click.option("--ladder/--no-ladder", default=True, help="Time the steps between the two.")
 @common.engine_group
 @click.option("--json", "json_path", type=PATH, help="Write the report there too; - is stdout.")
-@click.option("--plot", type=PATH)
+@click.option("--plot", type=PATH, help="Save a chart of the times as this picture.")
 @click.option("--force", is_flag=True, help="Replace existing outputs.")
 def main(
     model: Path | None,

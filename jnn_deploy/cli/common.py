@@ -201,21 +201,40 @@ model_option = click.option(
     "--engine",
     "model",
     type=ModelPath(),
-    help="A .json, .onnx, .trt, a checkpoint, or kinds. Default: the shipped model.",
+    help="The model: a .json, .onnx, .trt, a checkpoint, or kinds. Default: the finder.",
 )
 identity_option = click.option(
     "--identity",
     type=RecognizerPath(),
     help="The recognizer for --match instance. Default: the one that jnn-export identity fetches.",
 )
-device_option = click.option("--device", default="auto", metavar="[auto|cpu|cuda|cuda:N]")
+device_option = click.option(
+    "--device",
+    default="auto",
+    metavar="[auto|cpu|cuda|cuda:N]",
+    help="Where the model runs. Default: a GPU if one works, and else the CPU.",
+)
 machine_options = options(
-    click.option("--backend", type=click.Choice(["auto", *BACKENDS]), default="auto"),
+    click.option(
+        "--backend",
+        type=click.Choice(["auto", *BACKENDS]),
+        default="auto",
+        help="The library that runs the model. Default: the fastest that is installed.",
+    ),
     device_option,
-    click.option("--threads", type=POSITIVE, help="On a CPU. Default: one for each core."),
+    click.option(
+        "--threads",
+        type=POSITIVE,
+        help="Threads for a model on the CPU. Default: one for each core.",
+    ),
 )
 engine_options = options(
     machine_options,
-    click.option("--precision", type=click.Choice(["auto", *PRECISIONS]), default="auto"),
+    click.option(
+        "--precision",
+        type=click.Choice(["auto", *PRECISIONS]),
+        default="auto",
+        help="The number format. Default: the fastest that the bundle allows.",
+    ),
 )
 engine_group = group("engine", EngineChoice, engine_options)

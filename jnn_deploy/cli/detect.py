@@ -50,9 +50,11 @@ _MOST_COUNTED_CLIPS = 50  # with more, the progress bar has no total
     type=PATH,
     help="Save a video, a picture, a PDF or a folder, with boxes or with --blur.",
 )
-@click.option("--jsonl", type=PATH, help="A line of JSON for each frame; - is stdout.")
-@click.option("--summary", type=PATH, help="Screen time, as this name's .csv and .html.")
-@click.option("--show", is_flag=True, help="In a window. Q closes it.")
+@click.option("--jsonl", type=PATH, help="Write a line of JSON for each frame; - is stdout.")
+@click.option(
+    "--summary", type=PATH, help="Write each query's screen time, as this name's .csv and .html."
+)
+@click.option("--show", is_flag=True, help="Show the results in a window. Q closes it.")
 @events.regions_group
 @events.delivery_group
 @option_flags.search_group

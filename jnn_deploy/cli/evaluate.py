@@ -23,19 +23,19 @@ from jnn_deploy.options.model import as_keywords
     "models",
     type=ModelPath(),
     multiple=True,
-    help="A bundle or checkpoint; repeat it to compare. Default: the shipped model.",
+    help="A bundle or a checkpoint. Several are compared. Default: the finder.",
 )
 @click.option(
     "--precision",
     "precisions",
     type=click.Choice(["auto", *PRECISIONS]),
     multiple=True,
-    help="Repeat it to compare.",
+    help="The number format. Several are compared.",
 )
 @common.identity_option
 @common.machine_options
 @data_group
-@click.option("--class", "classes", multiple=True, metavar="NAME", help="Score only these.")
+@click.option("--class", "classes", multiple=True, metavar="NAME", help="Score only this class.")
 @click.option(
     "--queries",
     type=PATH,
@@ -52,9 +52,26 @@ from jnn_deploy.options.model import as_keywords
     show_default=True,
     help="Classes in a recognizer's episode.",
 )
-@click.option("--episodes", type=POSITIVE, default=1000, show_default=True)
-@click.option("--scenes", type=POSITIVE, default=200, show_default=True, help="To paste.")
-@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option(
+    "--episodes",
+    type=POSITIVE,
+    default=1000,
+    show_default=True,
+    help="One-shot trials, for a recognizer.",
+)
+@click.option(
+    "--scenes",
+    type=POSITIVE,
+    default=200,
+    show_default=True,
+    help="Scenes to make from --patterns.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    help="The seed for episodes, scenes and the choice of queries.",
+)
 @click.option("--out", type=PATH, help="A folder for scores.json, the plots and the sheet.")
 @click.option("--force", is_flag=True, help="Replace earlier results in --out.")
 def main(

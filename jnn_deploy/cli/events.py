@@ -73,9 +73,17 @@ regions_group = common.group(
         metavar="NAME[@SOURCE]=X1,Y1,X2,Y2",
         help="Count what crosses it. Forward is from its left to its right.",
     ),
-    click.option("--zone", multiple=True, metavar="NAME[@SOURCE]=X,Y,X,Y,...", help="A polygon."),
     click.option(
-        "--dwell", multiple=True, metavar="ZONE=SECONDS", help="Tell of a stay that long."
+        "--zone",
+        multiple=True,
+        metavar="NAME[@SOURCE]=X,Y,X,Y,...",
+        help="Count what enters and leaves this polygon.",
+    ),
+    click.option(
+        "--dwell",
+        multiple=True,
+        metavar="ZONE=SECONDS",
+        help="Give an event when an object stays in that zone for so long.",
     ),
 )
 
@@ -141,6 +149,6 @@ delivery_group = common.group(
     click.option(
         "--outbox",
         type=PATH,
-        help="The folder for events that wait for those two, or were refused.",
+        help="The folder where events wait for the webhook or the broker.",
     ),
 )

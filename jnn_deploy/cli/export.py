@@ -62,26 +62,39 @@ class _Precisions:
 )
 @click.option("--calib", "calibration", type=PATH, help="Typical frames: a folder or a video.")
 @click.option(
-    "--query", "query_arguments", multiple=True, help="To calibrate with, or to build in."
+    "--query",
+    "query_arguments",
+    multiple=True,
+    help="An example picture: to calibrate INT8 with, or for --standalone and --triton.",
 )
 @click.option("--out", type=PATH, help="The folder. Default: here, or where the bundle is.")
 @click.option("--name", help="The files' stem. Default: det, or rec for a recognizer.")
-@click.option("--size", type=Sides(), help="Of the network's input: WxH, or a square's side.")
+@click.option(
+    "--size", type=Sides(), help="The size of the network's input: WxH, or a square's side."
+)
 @own_model_group
 @common.group(
     "family_settings",
     common.those_given,
     darknet_options,
     click.option(
-        "--oblong", is_flag=True, default=None, help="Of kinds: follow the frame's shape."
+        "--oblong",
+        is_flag=True,
+        default=None,
+        help="For the kinds model: follow the frame's shape, and do not stretch it.",
     ),
 )
 @click.option("--max-batch", type=POSITIVE, default=4, help="Frames in one run of a plan.")
 @click.option("--max-queries", type=POSITIVE, help="Examples in one run of a plan.")
-@click.option("--trt/--no-trt", default=None, help="Default: if TensorRT is installed.")
+@click.option(
+    "--trt/--no-trt", default=None, help="Build TensorRT plans. Default: if TensorRT is installed."
+)
 @click.option("--standalone", is_flag=True, help="Write one ONNX file, from frame to boxes.")
 @click.option(
-    "--frame-size", type=FrameSize(), metavar="WxH", help="Of the frames that --standalone takes."
+    "--frame-size",
+    type=FrameSize(),
+    metavar="WxH",
+    help="The size of the frames that a --standalone graph takes.",
 )
 @click.option("--triton", type=PATH, metavar="DIR", help="Write a Triton model repository.")
 @option_flags.query_group

@@ -27,7 +27,12 @@ if TYPE_CHECKING:
 @common.group("options", common.those_given, *option_flags.flags_of(IndexOptions))
 @click.option("--forget", is_flag=True, help="Remove these sources from the index.")
 @click.option("--rebuild", is_flag=True, help="Start again, from these and all earlier sources.")
-@click.option("--engine", "model", type=ModelPath(), help="Default: the kinds model.")
+@click.option(
+    "--engine",
+    "model",
+    type=ModelPath(),
+    help="The bundle that embeds the pictures. Default: the kinds model.",
+)
 @common.engine_group
 @click.option("--ray", metavar="ADDRESS", help="Spread the files over this cluster.")
 def main(

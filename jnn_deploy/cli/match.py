@@ -46,9 +46,15 @@ _TILE_SIDE = 160  # pixels
     help="A folder of images or of class folders, or a saved gallery.",
 )
 @click.option("--add", multiple=True, metavar="[NAME=]PATH", help="More examples.")
-@click.option("--remove", multiple=True, metavar="NAME")
-@click.option("--save-gallery", type=PATH, help="Keep it, with its vectors, in one file.")
-@click.option("--top", type=POSITIVE, default=3, show_default=True)
+@click.option("--remove", multiple=True, metavar="NAME", help="Take this entry out of the gallery.")
+@click.option("--save-gallery", type=PATH, help="Save the gallery, with its vectors, as one file.")
+@click.option(
+    "--top",
+    type=POSITIVE,
+    default=3,
+    show_default=True,
+    help="How many entries to list for each image.",
+)
 @click.option("--threshold", type=FRACTION, help='Below this the answer is "unknown".')
 @click.option("--jsonl", type=PATH, help="A line of JSON for each image; - is stdout.")
 @click.option("--save", type=PATH, help="A picture of each image beside its best matches.")

@@ -121,7 +121,7 @@ query_group = group(
         "--unlike",
         multiple=True,
         metavar="NAME=PATH",
-        help="What the query NAME must not be taken for.",
+        help="A negative example: a picture of what the query NAME must not match.",
     ),
 )
 query_option = click.option(

@@ -99,15 +99,39 @@ code_options = common.options(
 own_model_group = common.group(
     "own_flags",
     OwnModelFlags,
-    click.option("--query-size", type=Sides(), help="Of your own model's query."),
+    click.option("--query-size", type=Sides(), help="The size of your own model's query input."),
     code_options,
-    click.option("--inputs", metavar="FRAME,QUERY", help="Their names, if those do not say."),
-    click.option("--mean", type=Numbers(_number), help="Taken from pixels in 0..1."),
-    click.option("--std", type=Numbers(_number), help="Then divides them. 1/255: 0..255."),
-    click.option("--bgr", is_flag=True, default=None, help="It takes blue first."),
     click.option(
-        "--letterbox", is_flag=True, default=None, help="Default: pictures are stretched."
+        "--inputs",
+        metavar="FRAME,QUERY",
+        help="The names of the model's two inputs, if the names do not say which is which.",
     ),
-    click.option("--filter", type=click.Choice(["bilinear", "bicubic"]), help="Default: bilinear."),
-    click.option("--logits", is_flag=True, default=None, help="Its scores are logits."),
+    click.option(
+        "--mean",
+        type=Numbers(_number),
+        help="Subtracted from each channel's pixels, which are in 0..1.",
+    ),
+    click.option(
+        "--std",
+        type=Numbers(_number),
+        help="What the pixels are then divided by. Give 1/255 for a model that takes 0..255.",
+    ),
+    click.option("--bgr", is_flag=True, default=None, help="The model takes BGR, and not RGB."),
+    click.option(
+        "--letterbox",
+        is_flag=True,
+        default=None,
+        help="Keep the pictures' shape, between grey bars. By default they are stretched.",
+    ),
+    click.option(
+        "--filter",
+        type=click.Choice(["bilinear", "bicubic"]),
+        help="How pictures are resized. Default: bilinear.",
+    ),
+    click.option(
+        "--logits",
+        is_flag=True,
+        default=None,
+        help="The model's scores are logits, and not probabilities.",
+    ),
 )

@@ -25,30 +25,54 @@ _SECONDS = click.FloatRange(0)
 @click.command("jnn-report", cls=common.Command)
 @click.argument("results", type=PATH, nargs=-1, required=True, metavar="RESULTS.jsonl...")
 @click.option("--out", type=PATH, required=True, help="The folder for the page and the tables.")
-@click.option("--media", type=PATH, help="The pictures and videos, if not where the results say.")
 @click.option(
-    "--min-seconds", type=_SECONDS, metavar="SECONDS", help="Drop appearances that are shorter."
+    "--media",
+    type=PATH,
+    help="The folder of the pictures and videos, if they have moved since the run.",
 )
 @click.option(
-    "--bridge", type=_SECONDS, metavar="SECONDS", help="First close gaps that are no longer."
+    "--min-seconds",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="Drop appearances that are shorter than this.",
 )
 @click.option(
-    "--conf", type=PerQuery(FRACTION), metavar="[NAME=]F", multiple=True, help="A higher threshold."
+    "--bridge",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="Close gaps of up to this length within an appearance, before --min-seconds.",
 )
-@click.option("--decisions", type=PATH, help="The file that the page saves.")
+@click.option(
+    "--conf",
+    type=PerQuery(FRACTION),
+    metavar="[NAME=]F",
+    multiple=True,
+    help="A threshold higher than the run's. With NAME=, for that query alone.",
+)
+@click.option(
+    "--decisions", type=PATH, help="Apply the file of decisions that the review page has saved."
+)
 @events.regions_group
 @click.option(
     "--query",
     "shown",
     multiple=True,
     metavar="QUERIES",
-    help="Show their pictures on the page. In teaching, they are rivals.",
+    help="Show these queries' pictures on the page. In teaching, they are rivals.",
 )
 @click.option(
-    "--engine", "model", type=ModelPath(), help="To teach with. Default: that of the results."
+    "--engine",
+    "model",
+    type=ModelPath(),
+    help="The model to teach with. Default: the one that made the results.",
 )
-@click.option("--teach", multiple=True, metavar="QUERIES", help="As given to --query.")
-@click.option("--into", type=PATH, help="The folder for the queries, once taught.")
+@click.option(
+    "--teach",
+    multiple=True,
+    metavar="QUERIES",
+    help="Improve these queries from the decisions. Give them as to jnn-detect --query.",
+)
+@click.option("--into", type=PATH, help="The folder for the taught queries.")
 @click.option("--crops", is_flag=True, help="Save each counted detection, in crops/QUERY/.")
 @click.option("--coco", is_flag=True, help="Save pictures and COCO labels, in coco/.")
 @click.option("--yolo", is_flag=True, help="Save pictures and labels for Ultralytics, in yolo/.")

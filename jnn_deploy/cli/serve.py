@@ -41,9 +41,21 @@ if TYPE_CHECKING:
 @events.regions_group
 @events.delivery_group
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs a token.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="The port to listen on; 0 takes a free one.",
+)
 @click.option("--token-file", type=PATH, help="Requests must carry its text as a bearer token.")
-@click.option("--queue", type=POSITIVE, default=16, show_default=True, help="More get a 503.")
+@click.option(
+    "--queue",
+    type=POSITIVE,
+    default=16,
+    show_default=True,
+    help="The most requests in progress. Further ones get a 503.",
+)
 @option_flags.search_group
 @common.engine_group
 def main(

@@ -25,9 +25,11 @@ _family_settings_group = common.group(
     click.option("--size", type=int, metavar="PX", help="The side of the network's input."),
     darknet_options,
     click.option("--conf", type=FRACTION, help="The model's default threshold."),
-    click.option("--joints", type=Numbers(), help="A DarkNet's, such as 1,2,4."),
+    click.option("--joints", type=Numbers(), help="The joint layers of a DarkNet, such as 1,2,4."),
     click.option("--width", type=int, help="Filters in the first layer; the others follow."),
-    click.option("--widths", type=Numbers(), help="Of each stage of koch, koch-bn or vgg."),
+    click.option(
+        "--widths", type=Numbers(), help="The width of each stage of koch, koch-bn or vgg."
+    ),
     click.option("--vector", type=int, help="The width of a recognizer's dense layers."),
 )
 
@@ -50,32 +52,56 @@ _family_settings_group = common.group(
     "--positives", type=FRACTION, default=0.5, help="The share of pairs that hold their query."
 )
 @_family_settings_group
-@click.option("--epochs", type=POSITIVE, help="This, --batch and --lr default to the family's.")
-@click.option("--steps", type=POSITIVE, default=200, show_default=True, help="In an epoch.")
-@click.option("--batch", type=click.IntRange(min=2), help="Pairs, for each process.")
-@click.option("--lr", type=click.FloatRange(0, min_open=True))
+@click.option("--epochs", type=POSITIVE, help="Epochs to train for. Default: the family's.")
+@click.option(
+    "--steps",
+    type=POSITIVE,
+    default=200,
+    show_default=True,
+    help="Batches in an epoch. Default: 200.",
+)
+@click.option(
+    "--batch",
+    type=click.IntRange(min=2),
+    help="Pairs in a batch, for each process. Default: the family's.",
+)
+@click.option(
+    "--lr",
+    type=click.FloatRange(0, min_open=True),
+    help="The learning rate. Default: the family's.",
+)
 @click.option(
     "--optimizer",
     type=click.Choice(["own", "adamw"]),
     default="own",
-    help="The family's, or AdamW with cosine decay.",
+    help="The family's own optimiser, or AdamW with cosine decay.",
 )
 @click.option(
     "--pairs",
     type=click.Choice(["balanced", "all"]),
     default="balanced",
-    help="A recognizer's, within a batch.",
+    help="Which pairs within a batch a recognizer learns from.",
 )
 @click.option(
     "--distort", is_flag=True, help="Warp a recognizer's pictures, and make new characters."
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    help="The seed for the weights and the batches.",
+)
 @common.device_option
-@click.option("--precision", type=click.Choice(["auto", "fp32", "bf16", "fp16"]), default="auto")
+@click.option(
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16", "fp16"]),
+    default="auto",
+    help="The number format. Default: mixed precision where the device has it.",
+)
 @click.option(
     "--workers", type=click.IntRange(min=0), default=1, help="Processes that make batches."
 )
-@click.option("--threads", type=POSITIVE)
+@click.option("--threads", type=POSITIVE, help="Threads on the CPU.")
 def main(
     out: Path,
     family: str | None,

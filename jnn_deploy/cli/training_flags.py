@@ -31,10 +31,24 @@ data_group = common.group(
     ),
     click.option("--images", type=PATH, help="The photos, if they are not beside the labels."),
     click.option("--patterns", type=PATH, help="Instead of --data: pictures to paste on --photos."),
-    click.option("--photos", type=PATH),
-    click.option("--variety", type=FRACTION, default=1.0, help="How much pasting may alter them."),
+    click.option("--photos", type=PATH, help="Background photos, to paste patterns or queries on."),
+    click.option(
+        "--variety",
+        type=FRACTION,
+        default=1.0,
+        help="How much pasting may alter the patterns, from 0 to 1.",
+    ),
 )
 darknet_options = common.options(
-    click.option("--layout", type=click.Choice(["authors", "paper"]), help="Of a DarkNet."),
-    click.option("--anchors", type=Numbers(float, group=2), metavar="W,H,...", help="In cells."),
+    click.option(
+        "--layout",
+        type=click.Choice(["authors", "paper"]),
+        help="A DarkNet's layout: that of its authors' code, or of their paper.",
+    ),
+    click.option(
+        "--anchors",
+        type=Numbers(float, group=2),
+        metavar="W,H,...",
+        help="A DarkNet's anchor sizes, in cells.",
+    ),
 )

@@ -17,7 +17,7 @@ _LEAST_EXTENT = 2.0  # pixels
 
 @dataclass(frozen=True)
 class Line:
-    """With a `source`, it is for that one alone."""
+    """Objects that cross it are counted. With a `source`, it is for that one alone."""
 
     start: Point
     end: Point
@@ -55,7 +55,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Zone:
-    """An object that stays in it for `dwell` seconds gives a `dwelt`."""
+    """A polygon. An object that stays in it for `dwell` seconds gives a `dwelt`."""
 
     points: Sequence[Point]
     dwell: float | None = None

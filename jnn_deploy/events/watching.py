@@ -101,6 +101,7 @@ class Events:
         self._sources.setdefault(camera, _Source(blank, heard=time.monotonic()))
 
     def update(self, result: Result) -> list[Event]:
+        """The events that this result makes certain."""
         return self.observe(_observation_of(result))
 
     def observe(self, now: Observation) -> list[Event]:
@@ -144,6 +145,7 @@ class Events:
         return self._counted([event for each in journeys for event in each.end(source.last)])
 
     def close(self) -> list[Event]:
+        """The last events of every source."""
         return [event for name in list(self._sources) for event in self.end(name)]
 
     def _hear(self, source: _Source, now: Observation) -> list[Event]:

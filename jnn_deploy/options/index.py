@@ -14,7 +14,7 @@ class IndexOptions:
     max_fps: float = option(
         1.0, Number(0, excludes_least=True), "Look at this many frames of each second of video."
     )
-    dpi: float = option(DEFAULT_DPI, DPI_RANGE, "At which a PDF is drawn.")
+    dpi: float = option(DEFAULT_DPI, DPI_RANGE, "The resolution at which a PDF is drawn.")
     tile: int | None = option(
         None,
         declared(Search)["tile"].values,

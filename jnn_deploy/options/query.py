@@ -15,7 +15,7 @@ class QueryOptions:
     match: str = option(
         "appearance",
         OneOf(("appearance", "kind", "instance")),
-        "What looks like the example, any of its kind, or this particular one from any side.",
+        "Find what looks like the example, any object of its kind, or that particular object.",
         per_query=True,
     )
     words: tuple[str, ...] = option(
@@ -28,16 +28,18 @@ class QueryOptions:
     turns: int = option(
         1,
         Number(1, 24, whole=True),
-        "It may lie at any of this many even turns: 4 for quarter turns.",
+        "The object may be at any of this many evenly spaced angles: 4 for quarter turns.",
     )
-    mirror: bool = option(False, Switch(), "It may be mirrored.")
+    mirror: bool = option(False, Switch(), "The object may be mirrored.")
     colour: str = option(
-        "similar", OneOf(("similar", "same", "any")), "How like the example's its colours must be."
+        "similar",
+        OneOf(("similar", "same", "any")),
+        "How closely the object's colours must match the example's.",
     )
     rotation: float = option(
         0.0,
         Number(0, 180, unit="degrees"),
-        "How far it may be turned, either way.",
+        "How far the object may be turned, either way. Without it, about 15 degrees.",
         metavar="DEGREES",
     )
 

@@ -31,9 +31,11 @@ class Search:
     conf: float | None = option(
         None, FRACTION, "Keep boxes that score above this.", metavar="F", per_query=True
     )
-    iou: float | None = option(None, FRACTION, "Of boxes that overlap this much, keep the best.")
-    roi: Rect | None = option(None, Box(), "Search only there.")
-    ignore: tuple[Rect, ...] = option((), BoxList(), "Report nothing that is centred there.")
+    iou: float | None = option(
+        None, FRACTION, "The IoU at which NMS drops the weaker of two boxes."
+    )
+    roi: Rect | None = option(None, Box(), "Search only this part of the frame.")
+    ignore: tuple[Rect, ...] = option((), BoxList(), "Drop detections whose centre is in this box.")
     tile: int | None = option(
         None,
         Number(32, whole=True, unit="pixels"),
@@ -43,17 +45,21 @@ class Search:
     exclusive: bool | None = option(
         None,
         Switch(),
-        "Give each object to the query that matches it best. Default: not among kinds.",
+        "Give each object only to its best query. Default: on, but off for kinds and your models.",
     )
     min_size: float | None = option(
         None,
         _OBJECT_SIZE,
-        "Of an object's longer side. Default: 24, and more in video above 1080p.",
+        "The smallest object, by its longer side. Default: 24, and more in video above 1080p.",
         metavar="PX",
     )
-    max_size: float | None = option(None, _OBJECT_SIZE, "Of an object's longer side.", metavar="PX")
+    max_size: float | None = option(
+        None, _OBJECT_SIZE, "The largest object, by its longer side.", metavar="PX"
+    )
     max_det: int | None = option(None, COUNT, "The most boxes in a frame.")
-    refine: bool = option(False, Switch(), "Align to the pixel, for screens and parts.")
+    refine: bool = option(
+        False, Switch(), "Align each box to the pixels, for screens, plans and flat parts."
+    )
     color: Color = option(
         "bgr", OneOf(("bgr", "rgb")), "The channel order of arrays.", python_only=True
     )

@@ -37,7 +37,7 @@ class StreamOptions:
     search_every: float | None = option(
         None,
         SECONDS,
-        "Track objects between searches. Default: 0.5, and 1 by kind; 0 searches every frame.",
+        "Search this often, and track in between. Default: 0.5, or 1 by kind. 0 is every frame.",
         metavar="SECONDS",
     )
     batch: int | None = option(None, COUNT, "The most frames that go to the engine together.")

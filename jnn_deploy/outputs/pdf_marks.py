@@ -18,6 +18,7 @@ _LATIN_WIDTH = 0.6  # more than the mean of Helvetica's letters
 _ROW_HEIGHT = 1.5
 _THINNEST_LINE = 1.5
 _LEGEND_FONT = 1 / 110  # of the page's longer side
+_LEAST_LEGEND_FONT = 16
 _LARGEST_LEGEND = (0.4, 0.8)  # of the page's width and height
 
 
@@ -64,7 +65,8 @@ class Legend:
         width = self._name_width + self._count_width * len(rows[0].counts) + 0.5
         height = _ROW_HEIGHT * len(rows) + 0.5
         room = np.multiply(_LARGEST_LEGEND, page_size) / (width, height)
-        self._font_size = min(_LEGEND_FONT * max(page_size), float(room.min()))
+        wanted_size = max(_LEGEND_FONT * max(page_size), _LEAST_LEGEND_FONT)
+        self._font_size = min(wanted_size, float(room.min()))
         self.size = (width * self._font_size, height * self._font_size)
 
     def drawn_at(self, left: float, top: float) -> Drawing:

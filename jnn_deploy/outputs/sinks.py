@@ -106,6 +106,7 @@ class JsonLines(Sink):
         self._begun: set[Path] = set()  # dated files, which a later source may come back to
 
     def write(self, result: Result) -> None:
+        """Add that result's line."""
         path = self._pattern.path(result.source, result.utc)
         key = self._key(result.source)
         if key in self._open:

@@ -49,6 +49,7 @@ class VideoWriter(Sink):
         self._first_source: str | None = None
 
     def write(self, result: Result) -> None:
+        """Add that frame, with its boxes drawn unless it is blurred."""
         if is_still(result):
             return
         source = result.source

@@ -46,7 +46,7 @@ _LEAST_LONGER_SIDE = 6
 
 @dataclass(frozen=True, eq=False)
 class Query(QueryOptions):
-    """What it looks for never changes. It is equal only to itself, so caches are kept by it."""
+    """What to look for: pictures, words and settings. It never changes, and equals only itself."""
 
     name: str
     pictures: tuple[Image.Image, ...]  # RGB, with any transparency filled in
@@ -308,6 +308,7 @@ class Query(QueryOptions):
 
     @classmethod
     def load(cls, path: PathLike) -> Query:
+        """From a .jnnq file that `save` wrote."""
         saved = read_query(path)
         return cls(
             name=saved.name,

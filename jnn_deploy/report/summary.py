@@ -40,6 +40,7 @@ class Summary(Sink):
         self._live = False
 
     def write(self, result: Result) -> None:
+        """Count that frame."""
         source = result.source
         self._live = self._live or result.live
         rewrite_is_due = result.live and time.monotonic() - self._saved_at > _REWRITE_SECONDS

@@ -21,6 +21,8 @@ Record = dict[str, object]  # for json.dumps
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """One frame of a stream, or one match in an index."""
+
     source: str
     index: int  # counts skipped and dropped frames too
     time: float  # seconds since the source's first frame
@@ -52,6 +54,7 @@ class Result:
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """About how the frame was read, or about what the search cannot find in it."""
         return self.detections.warnings
 
     @cached_property

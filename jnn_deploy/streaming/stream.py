@@ -122,6 +122,7 @@ class Stream:
             return class_id
 
     def remove(self, query: Query | str) -> None:
+        """Stop looking for that query, or for the one of that name."""
         if isinstance(query, str):
             query = canonical(query)
         with self._lock:
@@ -166,6 +167,7 @@ class Stream:
 
     @property
     def counters(self) -> Counters:
+        """Its rate, latency and losses so far."""
         scheduler = self._scheduler
         return self._meter.read(self._pipeline.dropped, scheduler.cameras.slowing, scheduler.behind)
 
@@ -188,6 +190,7 @@ class Stream:
         self._stop.set()
 
     def close(self) -> None:
+        """Stop its threads, and wait for them."""
         self._pipeline.close()
 
     def __enter__(self) -> "Stream":

@@ -26,6 +26,9 @@ EXTRAS = {
     "from jnn_deploy.options.search import Search; "
     "given = jnn_deploy.Detector(), store.Store(None), Search(), guard.Limits(); "
     "app.make_app(service.Service(*given))",
+    "index": "import faiss; jnn_deploy.Index",
+    "pdf": "import jnn_deploy.outputs.pdf_page, pypdfium2",
+    "events": "import jnn_deploy.events.mqtt, httpx",
     "heic": "import pillow_heif",
     "plot": "import matplotlib",
     "track": "import supervision",
