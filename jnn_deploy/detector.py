@@ -54,7 +54,7 @@ Found = TypeVar("Found", Detections, list[Detections])
 
 
 class Pending(Generic[Found]):
-    """A user's receipt for submitted frames. On a GPU they may still be running."""
+    """The results of submitted frames. On a GPU they may still be running."""
 
     def __init__(self, searching: Searching, single: bool) -> None:
         self._searching = searching

@@ -44,7 +44,7 @@ from jnn_deploy.options.engine import EngineChoice
 @click.option("--runs", type=POSITIVE, help="Timed calls. Default: 30, or 300 on a GPU.")
 @click.option("--conf", type=FRACTION, help="The score threshold. Default: the model's.")
 @click.option("--eager/--no-eager", default=True, help="Compare with eager PyTorch.")
-@click.option("--ladder/--no-ladder", default=True, help="Time the steps between the two.")
+@click.option("--ladder/--no-ladder", default=True, help="Also time the steps in between.")
 @common.engine_group
 @click.option("--json", "json_path", type=PATH, help="Write the report there too; - is stdout.")
 @click.option("--plot", type=PATH, help="Save a chart of the times as this picture.")

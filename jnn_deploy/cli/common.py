@@ -43,10 +43,14 @@ class LeftOut:
         say(f"Warning: {error}")
 
     def raise_if_any(self) -> None:
-        if self._errors:
-            first, *others = self._errors
-            files = f"{len(others) + 1} files" if others else "one file"
-            raise JnnError(f"the work is done without {files}. {first.cause}", first.fix)
+        fail_for_left_out(self._errors)
+
+
+def fail_for_left_out(errors: Sequence[JnnError]) -> None:
+    """At a command's end, with an error for each file that it could not read."""
+    if errors:
+        files = f"{len(errors):,} files" if len(errors) > 1 else "one file"
+        raise JnnError(f"the work is done without {files}. {errors[0].cause}", errors[0].fix)
 
 
 def print_table(

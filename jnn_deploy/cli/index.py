@@ -78,11 +78,7 @@ def main(
             **options,
         )
     print(f"Files: {_summary(added)}. {_size_of(folder, len(index))}")
-    if added.errors:
-        count = len(added.errors)
-        files = "one file" if count == 1 else f"{count:,} files"
-        first = added.errors[0]
-        raise JnnError(f"the work is done without {files}. {first.cause}", first.fix)
+    common.fail_for_left_out(added.errors)
 
 
 def _stop(signal_number: int) -> None:

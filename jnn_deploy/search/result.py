@@ -33,7 +33,7 @@ class Result:
     utc: datetime | None  # when a live frame arrived
     timed: TimedFrame = field(repr=False)
     color: Color = field(default="bgr", repr=False)
-    searched: bool = True  # all of it; else its objects were followed from an earlier search
+    searched: bool = True  # the whole frame; else its objects were only tracked
     thresholds: Mapping[int, float] = field(default_factory=dict, repr=False)  # by class_id
     hidden: tuple[int, ...] = ()  # the ids of still objects that something is in front of
     lost: tuple[int, ...] | None = None  # the ids that end with this frame, if it is tracked
