@@ -1,6 +1,7 @@
 // What the two pages share. Users' text only ever becomes text nodes.
 
 export const byId = (id) => document.getElementById(id);
+export const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
 
 export function plural(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -8,6 +9,13 @@ export function plural(count, noun) {
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export function svgElement(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
   return made;
 }

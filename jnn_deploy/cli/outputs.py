@@ -93,7 +93,8 @@ class Outputs:
         if self.show:
             yield Window(stream.stop)
         if "jpg" in saved:
-            yield Pictures(self._save_template(saved["jpg"], "jpg"), left_out=saved.get("pdf", ()))
+            template = self._save_template(saved["jpg"], "jpg")
+            yield Pictures(template, left_out=saved.get("pdf", ()), force=self.force)
         if "pdf" in saved:
             from jnn_deploy.outputs.marked_pdf import MarkedPdf
 
@@ -132,7 +133,7 @@ class Outputs:
         names = [reader.name for reader in readers]
         sinks: list[Sink] = []
         if self.save:
-            sinks.append(Pictures(self._save_template(names, "jpg"), draw=draw))
+            sinks.append(Pictures(self._save_template(names, "jpg"), draw=draw, force=self.force))
         if self._jsonl_file:
             sinks.append(JsonLines(self._jsonl_file, append=False, sources=names))
         elif self.jsonl == STDOUT:

@@ -63,7 +63,7 @@ class Search:
     color: Color = option(
         "bgr", OneOf(("bgr", "rgb")), "The channel order of arrays.", python_only=True
     )
-    # These two are no options. A stream sets them.
+    # A stream sets these two. Users cannot.
     is_video: bool = False
     blur_conf: float | None = None  # in place of the model's own threshold
 

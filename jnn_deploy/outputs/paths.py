@@ -40,6 +40,10 @@ class PathTemplate:
             text = text.replace("{source}", self._label(source))
         return Path(text)
 
+    def has_label(self, text: str) -> bool:
+        """Whether that is what `{source}` stands for, for one of the sources."""
+        return text.lower() in self._uses
+
     def _label(self, source: str) -> str:
         """Safe as a file's name, and no other source's, even where case is ignored."""
         if source not in self._labels:

@@ -244,8 +244,10 @@ class Pictures(Sink):
         pattern: PathTemplate,
         left_out: Iterable[str] = (),
         draw: Callable[[Result], Image.Image] = drawn,
+        force: bool = False,
     ) -> None:
-        """`left_out` are sources that another sink saves."""
+        """`left_out` are sources that another sink saves. `force` replaces earlier pages too."""
+        self._force = force
         self._pattern = pattern
         self._left_out = set(left_out)
         self._draw = draw
@@ -267,7 +269,9 @@ class Pictures(Sink):
         is_named_file = not self._pattern.by_source and not self._has_saved
         if is_named_file or result.index == 0:
             return path
-        return unused(path.with_stem(path.stem + _page_tag(result)))
+        path = path.with_stem(path.stem + _page_tag(result))
+        is_replaced = self._force and not self._pattern.has_label(path.stem)  # another source's
+        return path if is_replaced else unused(path)
 
 
 class Window(Sink):

@@ -1,7 +1,7 @@
 """Cuts each appearance out of its video, with its sound and with nothing drawn on it."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -17,7 +17,7 @@ from jnn_deploy.report import handouts, media
 from jnn_deploy.report.tables import Total
 from jnn_deploy.report.totals import SLACK
 from jnn_deploy.sources.decoding import is_worth_a_seek, read_file
-from jnn_deploy.sources.timed import Ended, Sound, TimedFrame
+from jnn_deploy.sources.timed import Ended, Item, Sound, TimedFrame
 
 _MOST_OPEN = 8  # encoders at a time. Further clips of that time wait for another pass.
 _SOUND_LAG = 1.0  # seconds
@@ -47,7 +47,7 @@ def save_clips(
             while clips:
                 clips = _cut_in_one_pass(video, clips)
         except JnnError as error:
-            warnings.append(f"{error.cause}, so some of its clips are left out")
+            warnings.append(f"{error.cause}, so some of its clips are cut short or left out")
     if missing:
         warnings.append(media.not_found_warning("No clips", missing))
     return warnings
@@ -78,10 +78,12 @@ def _cut_in_one_pass(video: Path, clips: Sequence[_Clip]) -> list[_Clip]:
     open_clips: list[_OpenClip] = []
     early_sound: Sound = []  # it has come before its picture
     sampling = StreamOptions(start=max(0.0, waiting[0].start - SLACK))
-    for item in read_file(video, str(video), sampling, audio=True):
+    for item in _until_its_end(video, sampling):
         if isinstance(item, Ended):
             for open_clip in open_clips:
                 open_clip.close(item.sound or [])
+            if item.error:
+                raise item.error
             break
         assert isinstance(item, TimedFrame)
         while waiting and waiting[0].start <= item.time + SLACK:
@@ -98,6 +100,14 @@ def _cut_in_one_pass(video: Path, clips: Sequence[_Clip]) -> list[_Clip]:
     if waiting:
         raise JnnError(f"{video} ends before {waiting[0].start:.1f} s")
     return postponed
+
+
+def _until_its_end(video: Path, sampling: StreamOptions) -> Iterator[Item]:
+    """A fault comes as the end, so that the open clips are finished."""
+    try:
+        yield from read_file(video, str(video), sampling, audio=True)
+    except JnnError as error:
+        yield Ended(str(video), error=error)
 
 
 class _OpenClip:

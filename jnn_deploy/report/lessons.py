@@ -50,6 +50,11 @@ class _Decision(NamedTuple):
     wrong: str | None  # and the one that must not
     score: float
 
+    @property
+    def surprise(self) -> float:
+        """High for a sure detection that was rejected, and for a weak one that was confirmed."""
+        return 1 - self.score if self.wrong is None else self.score
+
 
 def read_lessons(review: Review, locator: media.Locator) -> tuple[list[Lesson], int]:
     """Also gives the number of frames with decisions that there was no room for."""
@@ -100,7 +105,7 @@ def _chosen_frames(review: Review, decisions_in: Mapping[_Frame, list[_Decision]
     """Those whose decisions differ most from the scores come first."""
 
     def surprise(frame: _Frame) -> float:
-        return max(each.score if each.wrong else 1 - each.score for each in decisions_in[frame])
+        return max(each.surprise for each in decisions_in[frame])
 
     all_footage = review.results.footage
     frames = sorted(decisions_in, key=surprise, reverse=True)[:MOST_FRAMES]

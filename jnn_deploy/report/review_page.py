@@ -172,6 +172,7 @@ def _packed_columns(
             "Int32 boxFrame": boxes.frame + offsets.row[number],
             "Int32 boxCard": cards.of_box + offsets.card[number],
             "Uint16 boxStep": np.searchsorted(steps, boxes.confidence, side="right") - 1,
+            # How far each box is after the first of its object. Mostly 0, so it packs well.
             "Int32 boxesAfterObject": np.arange(len(boxes)) - objects_of(boxes),
             "Int32 cardSource": np.full(len(best), number),
             "Int32 cardQuery": best.query,

@@ -163,6 +163,6 @@ def _teach(
             warnings.append(f"{query.name!r} is not in the results, so it is saved as it is")
     if untried:
         warnings.append(
-            f"Teaching left out the decisions in {untried} frames, which agree best with the scores"
+            f"Teaching had no room for {untried} frames, and did not use the decisions in them"
         )
     return warnings

@@ -20,6 +20,7 @@ from jnn_deploy.detector import Detector
 from jnn_deploy.errors import JnnError
 from jnn_deploy.geometry.boxes import overlap
 from jnn_deploy.geometry.rows import Floats
+from jnn_deploy.options.model import as_keywords
 from jnn_deploy.query import Query, is_blank
 from jnn_deploy.report.lessons import Case, Lesson, NamedBoxes
 
@@ -63,11 +64,14 @@ class Teacher:
             proposals = self._proposals([queries[name] for name in names], faults, tried)
             if not proposals:
                 break
-            trial = self._search(queries | proposals)
-            accepted = self._accepted(queries, proposals, found, trial)
-            queries |= accepted
-            if accepted:
-                found = trial if accepted == proposals else self._search(queries)
+            while proposals:  # until all that are left pass together
+                trial = self._search(queries | proposals)
+                accepted = self._accepted(queries, proposals, found, trial)
+                if accepted == proposals:
+                    queries |= accepted
+                    found = trial
+                    break
+                proposals = accepted
 
         faults = self._faults(found)
         warnings: list[str] = []
@@ -141,28 +145,22 @@ class Teacher:
             for name, query in proposals.items()
             if set(faults_after[name]) < set(faults_before[name])
         }
-        harmful: set[str] = set()
-        for lesson, old, new in zip(self._lessons, before, after, strict=True):
-            harmful.update(_with_stray_boxes(lesson, old, new))
-            for name, box in _lost_boxes(lesson, old, new):
-                if name in proposals:
-                    harmful.add(name)
-                harmful.update(self._contenders(lesson, box, queries, proposals))
-        return {name: query for name, query in helpful.items() if name not in harmful}
-
-    def _contenders(
-        self, lesson: Lesson, box: Floats, queries: _Queries, proposals: _Queries
-    ) -> set[str]:
-        """Those whose new examples match that object, and so may have cost another its box."""
-        examples = [
-            replace(query, pictures=query.pictures[-1:], words=(), conf=_RIVAL_CONF, unlike=())
+        new_examples = [
+            _last_example_alone(query)
             for name, query in proposals.items()
             if len(query.pictures) > len(queries[name].pictures)
         ]
-        if not examples:
-            return set()
-        options = {**lesson.options, "exclusive": False}
-        return _names_at(box, self._detector.detect(lesson.pixels, examples, **options))
+        harmful: set[str] = set()
+        for lesson, old, new in zip(self._lessons, before, after, strict=True):
+            for name, box in _stray_boxes(lesson, old, new):
+                harmful |= {name, *_names_at(box, old)}  # and whichever let go of that object
+            lost = list(_lost_boxes(lesson, old, new))
+            harmful.update(name for name, _ in lost)
+            if lost and new_examples:  # one that matches an object lowers its rivals' scores
+                options = {**lesson.options, "exclusive": False}
+                matches = self._detector.detect(lesson.pixels, new_examples, **options)
+                harmful.update(*(_names_at(box, matches) for _, box in lost))
+        return {name: query for name, query in helpful.items() if name not in harmful}
 
     def _embed(self, query: Query) -> None:
         if query.awaits_embedding:
@@ -188,7 +186,7 @@ class Teacher:
                 where = ", ".join(labels[:_MOST_NAMED])
                 more = " and more" if len(labels) > _MOST_NAMED else ""
                 yield (
-                    f"{name} could not be taught every decision without harm to other results: "
+                    f"{name} could not be taught every decision: "
                     f"it {what.format(len(own))}, in {where}{more}"
                 )
 
@@ -210,15 +208,24 @@ def _decided(lesson: Lesson, is_right: bool) -> NamedBoxes:
     return NamedBoxes([case.query for case in cases], xyxy)
 
 
-def _with_stray_boxes(lesson: Lesson, before: Detections, after: Detections) -> Iterator[str]:
-    """The queries that have gained a box which the review does not bear out."""
+def _last_example_alone(query: Query) -> Query:
+    options = {**as_keywords(query), "words": ()}
+    return Query(query.name, query.pictures[-1:], conf=_RIVAL_CONF, **options)
+
+
+def _stray_boxes(
+    lesson: Lesson, before: Detections, after: Detections
+) -> Iterator[tuple[str, Floats]]:
+    """Those that are new, and that the review does not bear out."""
     confirmed = _decided(lesson, is_right=True)
     for name, box in zip(after.names, after.xyxy, strict=True):
-        if name in _names_at(box, before) or name in _names_at(box, confirmed):
+        earlier_owners = _names_at(box, before)
+        if name in earlier_owners or name in _names_at(box, confirmed):
             continue
-        rivals = (_names_at(box, before) | _names_at(box, lesson.counted)) - {name}
-        if rivals or name not in _names_at(box, lesson.reported):
-            yield name
+        is_another_querys = bool((earlier_owners | _names_at(box, lesson.counted)) - {name})
+        was_a_weak_candidate = name in _names_at(box, lesson.reported)
+        if is_another_querys or not was_a_weak_candidate:
+            yield name, box
 
 
 def _lost_boxes(

@@ -12,14 +12,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from jnn_deploy._support.warning_log import log_warning
 from jnn_deploy.detections import Candidate, Detections
 from jnn_deploy.errors import JnnError
 from jnn_deploy.imaging.blur import blur_boxes
 from jnn_deploy.imaging.frames import Frame, GpuFrame
 from jnn_deploy.imaging.images import Color
+from jnn_deploy.options.stream import StreamOptions
 from jnn_deploy.search.bound import BoundSearch
 from jnn_deploy.search.result import Result, StreamItem
-from jnn_deploy.sources.timed import Ended, Skipped, TimedFrame
+from jnn_deploy.sources.timed import Ended, TimedFrame
 from jnn_deploy.streaming.scheduler import Scheduler
 from jnn_deploy.tracking.bridging import LONGEST_GAP, Bridge
 
@@ -33,14 +35,12 @@ Items = Generator[StreamItem, None, None]
 class _Source:
     scheduler: Scheduler
     bridge: Bridge = field(default_factory=Bridge)
-    held: deque[Result | Skipped] = field(default_factory=deque)
+    held: deque[Result] = field(default_factory=deque)
     reported_tracks: set[int] = field(default_factory=set)  # they have passed their threshold
 
-    def hold(self, item: Result | Skipped) -> None:
-        if isinstance(item, Result):
-            self.bridge.see(item.time, _bounds(item.detections))
-            item = self._as_reported(item)
-        self.held.append(item)
+    def hold(self, result: Result) -> None:
+        self.bridge.see(result.time, _bounds(result.detections))
+        self.held.append(self._as_reported(result))
 
     def release_due(self, most_pixels: int) -> Iterator[StreamItem]:
         """A frame of a file waits for the sightings after it. A live one never waits."""
@@ -58,31 +58,40 @@ class _Source:
         while self.held:
             yield self._release()
 
-    def _release(self) -> StreamItem:
-        item = self.held.popleft()
-        height, width, _ = item.timed.image.shape
-        boxes = self.bridge.boxes_at(item.timed.time, (width, height))
+    def _release(self) -> Result:
+        result = self.held.popleft()
+        boxes = self.bridge.boxes_at(result.time, (result.width, result.height))
         search = self.scheduler.search
-        timed = _with_blur(item.timed, boxes, search.options.color)
-        if isinstance(item, Skipped):
-            return item._replace(timed=timed)
-        if len(boxes) and item.searched and not item.live and not search.options.max_det:
+        timed = _with_blur(result.timed, boxes, search.options.color)
+        if len(boxes) and result.searched and not result.live and not search.options.max_det:
             timed = _without_remains(timed, search.for_video if timed.duration else search)
-        return replace(item, timed=timed, blurred=True)
+        return replace(result, timed=timed, blurred=True)
 
     def _as_reported(self, result: Result) -> Result:
         """Without the weak candidates. A track that has once been reported stays so."""
-        found = result.detections
         reported_conf = self.scheduler.search.reported_conf
         thresholds = {n: reported_conf.get(n, conf) for n, conf in result.thresholds.items()}
         if thresholds == result.thresholds:
             return result
+        found = result.detections
         kept = found.confidence >= np.array([thresholds[n] for n in found.class_id.tolist()])
         if found.tracker_id is not None:
-            self.reported_tracks.update(found.tracker_id[kept & (found.tracker_id >= 0)].tolist())
-            kept |= np.isin(found.tracker_id, list(self.reported_tracks))
-            self.reported_tracks.difference_update(result.lost or ())
+            tracks = self.reported_tracks
+            tracks.update(found.tracker_id[kept & (found.tracker_id >= 0)].tolist())
+            kept |= np.isin(found.tracker_id, list(tracks))
+            hidden = tuple(track for track in result.hidden if track in tracks)
+            lost = tuple(track for track in result.lost or () if track in tracks)
+            tracks.difference_update(lost)
+            result = replace(result, hidden=hidden, lost=None if result.lost is None else lost)
         return replace(result, detections=_only(found, kept), thresholds=thresholds)
+
+
+def for_blurring(options: StreamOptions) -> StreamOptions:
+    """Every frame that is handed on is searched, since a missed object would show."""
+    if options.keep_skipped and (options.stride > 1 or options.max_fps):
+        log_warning("Every frame is saved, so for the blur every frame is searched too")
+        options = replace(options, stride=1, max_fps=None)
+    return replace(options, keep_skipped=False, search_every=options.search_every or 0)
 
 
 def blurred(items: Items, scheduler: Scheduler) -> Items:
@@ -95,6 +104,7 @@ def blurred(items: Items, scheduler: Scheduler) -> Items:
                 yield from sources.pop(item.source).release_all()
                 yield item
                 continue
+            assert isinstance(item, Result)  # no frame is skipped
             source.hold(item)
             if item.timed.duration:
                 yield from source.release_due(_MOST_HELD_PIXELS // len(sources))

@@ -19,7 +19,7 @@ from jnn_deploy.search.result import Result, StreamItem
 from jnn_deploy.search.searcher import Searcher
 from jnn_deploy.sources.readers import PdfFile, Reading, Sources, open_sources
 from jnn_deploy.sources.timed import Ended, failure
-from jnn_deploy.streaming.blurring import BLUR_CONF, blurred
+from jnn_deploy.streaming.blurring import BLUR_CONF, blurred, for_blurring
 from jnn_deploy.streaming.counters import Counters, Meter
 from jnn_deploy.streaming.pipeline import LEAST_AHEAD, Pipeline
 from jnn_deploy.streaming.scheduler import Scheduler
@@ -56,11 +56,11 @@ class Stream:
         search: Search,
         options: StreamOptions,
     ) -> None:
-        if options.blur:  # every frame is searched, since what a tracker misses would show
-            options = replace(options, search_every=options.search_every or 0)
-            search = replace(search, blur_conf=BLUR_CONF)
-        self.options = options
         self.readers = open_sources(sources, options.stride, options.recursive)
+        if options.blur:
+            search = replace(search, blur_conf=BLUR_CONF)
+            options = for_blurring(options)
+        self.options = options
         if options.pages and not any(reader.is_document for reader in self.readers):
             raise JnnError("pages are chosen, but no source is a PDF or a TIFF", "leave them out")
         self._detector = detector

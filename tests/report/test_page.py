@@ -224,6 +224,20 @@ def test_work_outlasts_a_new_report_in_its_folder_and_stays_out_of_another(shelf
 
 @SLOW
 @BOTH_WIDTHS
+def test_a_verdict_that_a_new_report_cannot_use_is_told_of_and_kept(traffic, width):
+    command = "report", "r.jsonl", "--out", "out", "--force"
+    with browser_page(width) as (page, _):
+        succeeds(*command)
+        opened(page, "out/index.html").locator(".find [data-act=wrong]").first.click()
+        succeeds(*command, "--bridge", 0.5)
+        assert "1 earlier verdict" in opened(page, "out/index.html").inner_text("#unmatched")
+        assert (page.locator(".find.wrong").count(), layout_faults(page)) == (0, [])
+        succeeds(*command)
+        assert opened(page, "out/index.html").locator(".find.wrong").count() == 1
+
+
+@SLOW
+@BOTH_WIDTHS
 def test_a_box_that_is_moved_onto_another_counts_once(width):
     Scene((100, 100)).picture.save("1.png")
     boxes = [box("a", 0.9, (9, 9, 40, 40)), box("b", 0.8, (10, 10, 42, 40))]

@@ -82,9 +82,9 @@ def test_a_wrong_one_goes_and_an_added_one_is_found_from_then_on():
 
 
 def test_a_crop_that_would_take_another_querys_objects_is_left_out_and_told_of():
-    queries(a="word", b="52")
+    queries(a="7", b="52")  # both have masks
     photo("1.png", "52")
-    photo("2.png", "52", "word", "52")
+    photo("2.png", "52", "7", "52")
     before = search("queries", "1.png", "2.png")
     told = teach(before[0][0] | {"verdict": "moved", "to": "a"})
     assert "it misses 1 confirmed, in 1.png" in told

@@ -120,6 +120,41 @@ def test_weak_candidates_are_hidden_but_not_reported(spotter):
         assert not is_grey(result.frame)
 
 
+def test_a_weak_track_is_not_listed_as_lost(spotter):
+    frames = Source([with_cell(1, WEAK)] * 5 + [GREY] * 30, fps=10)
+    assert {result.lost for result in spotter.stream(frames, RED, blur=True, track=True)} == {()}
+
+
+def test_a_live_frame_never_waits_and_a_missed_object_stays_covered(spotter):
+    results = []
+
+    def camera():
+        for n, frame in enumerate([with_cell(1)] * 2 + [with_cell(1, UNSEEN)] * 3):
+            yield frame
+            clips.until(lambda n=n: len(results) > n)
+
+    for result in spotter.stream(Source(camera(), live=True), RED, blur=True):
+        results.append(result)
+    assert [is_grey(result.frame) for result in results] == [True] * 5
+
+
+def test_an_object_between_two_sampled_frames_is_hidden_if_those_frames_are_saved():
+    clips.write("clip.mp4", [with_cell(1) if 11 <= n < 19 else GREY for n in range(30)])
+    flags = "--query red.png clip.mp4 --blur --max-fps 1 --save-all --save o.mp4"
+    assert "every frame is searched" in succeeds("detect", *flags.split()).stderr
+    assert [is_grey(pixels, within=12) for _, pixels in clips.read("o.mp4")] == [True] * 30
+
+
+def test_force_replaces_every_page_of_an_earlier_run(work):
+    page = Image.fromarray(with_cell(1)[..., ::-1])
+    page.save("doc.tif", save_all=True, append_images=[page])
+    command = "detect", "--query", "red.png", "doc.tif", "--save", "pages"
+    succeeds(*command)
+    succeeds(*command, "--blur", "--force")
+    saved = [np.array(Image.open(path)) for path in (work / "pages").iterdir()]
+    assert [is_grey(pixels, within=12) for pixels in saved] == [True, True]
+
+
 def test_a_stream_of_rgb_keeps_its_colours(spotter):
     clips.write("clip.mp4", [spots.frame(red=(0, 0), blue=(3, 3))] * 2)
     first, _ = spotter.stream("clip.mp4", RED, blur=True, color="rgb")
@@ -128,7 +163,7 @@ def test_a_stream_of_rgb_keeps_its_colours(spotter):
 
 def test_every_output_of_the_command_is_blurred_and_the_sound_stays(work):
     clips.write("clip.mp4", [with_cell(n // 5) for n in range(20)], audio=True)
-    flags = "--stride 2 --save-all --line gate=32,0,32,64 --snapshots shots --summary s --jsonl r"
+    flags = "--line gate=32,0,32,64 --snapshots shots --summary s --jsonl r"
     done = succeeds(
         "detect", "--query", "red.png", "clip.mp4", "--blur", "--save", "o.mp4", *flags.split()
     )

@@ -162,6 +162,7 @@ def stack(engine: Runner, spec: FinderSpec, queries: Sequence[Sequence[Cache]]) 
         arrays["positives"] = _without(traits, is_negative)
         arrays["negatives"] = _without(traits, ~is_negative)
     tensors = {name: engine.resident(array) for name, array in arrays.items()}
+    tensors.setdefault("positives", tensors["traits"])
     table = np.array(
         [
             (*(zoom * size * traits[example, FILL]), angle, example)

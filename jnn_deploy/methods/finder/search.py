@@ -95,7 +95,7 @@ class Cascade(Generic[A]):
         yield [self._verify(windows, self._spec.rivals, embedder="crop")["things"]]
 
     def _negative_detections(self, windows: A) -> Iterator[list[A]]:
-        """Apart from the positive examples, which they would crowd out and lead astray."""
+        """Negative examples get their own pass, or they would take the positive ones' slots."""
         if self._has_negatives:
             verified = self._verify(windows, self._spec.rivals, embedder="crop", among="negatives")
             yield [verified["things"]]
@@ -139,7 +139,7 @@ class Cascade(Generic[A]):
         """Compare each window with up to `rivals` examples, and correct it by the answers."""
         spec = self._spec
         slots = np.arange(min(rivals, self._max_rivals), dtype=np.int32)
-        traits = self._bank.tensors[among if self._has_negatives else "traits"]
+        traits = self._bank.tensors[among]
 
         def compare(batch: A) -> list[A]:
             crops = self._ops.warp(self._regions, batch, spec.crop, spec.crop / spec.window)

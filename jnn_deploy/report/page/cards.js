@@ -1,7 +1,6 @@
 // The cards of the query under review, and what a person does to them.
 
-import { byId, element } from "../../_support/dom.js";
-import { svgElement } from "./overlay.js";
+import { byId, element, svgElement } from "../../_support/dom.js";
 import { columns, data, jpeg, shortName, sourceOf, WRONG } from "./results.js";
 import { cornerInWords, positionOf, session, verdictOf, view } from "./state.js";
 import { openBox, openPicture } from "./viewer.js";

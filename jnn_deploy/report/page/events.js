@@ -40,7 +40,7 @@ function drawEventTotals(events) {
     if (!totals.has(key)) {
       totals.set(key, { labels, tracks: new Set(), forward: 0, back: 0, entered: 0, appeared: 0 });
     }
-    totals.get(key).tracks.add(event.track);
+    totals.get(key).tracks.add(`${event.id} ${event.track}`); // one card may hold two tracks
     totals.get(key)[event.direction ?? event.type]++;
   }
   const header = ["Source", "Query", "Line or zone", "Objects", "Forward", "Back", "Entered"];

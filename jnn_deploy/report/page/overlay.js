@@ -1,6 +1,6 @@
 // Boxes, lines and zones over the viewer's picture. They are placed in shares of its sides.
 
-import { element } from "../../_support/dom.js";
+import { clamp, element, svgElement } from "../../_support/dom.js";
 
 const ARROW_LENGTH = 0.06; // of the frame's width
 
@@ -10,13 +10,6 @@ export function placeBox(box, [left, top, right, bottom], [width, height]) {
   box.style.width = `${(100 * (right - left)) / width}%`;
   box.style.height = `${(100 * (bottom - top)) / height}%`;
   return box;
-}
-
-export function svgElement(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
 }
 
 // From the middle of a line, in the direction that counts as forward.
@@ -47,8 +40,8 @@ export function letDraw(surface, isOn, onDrawn) {
 
   function shareAt(event) {
     const { left, top, width, height } = surface.getBoundingClientRect();
-    const clamp = (share) => Math.min(1, Math.max(0, share));
-    return [clamp((event.clientX - left) / width), clamp((event.clientY - top) / height)];
+    const shares = [(event.clientX - left) / width, (event.clientY - top) / height];
+    return shares.map((share) => clamp(share, 0, 1));
   }
 
   function boxTo(event) {

@@ -23,6 +23,11 @@ function refresh() {
 
   const { changes, history, isKept } = session.work;
   byId("differs").hidden = data.names.every((_, query) => session.isAsMade(query));
+  byId("unmatched").hidden = !session.unmatched;
+  byId("unmatched").textContent =
+    `This browser holds ${plural(session.unmatched, "earlier verdict")} on cards that this ` +
+    "report does not have, so they do not count here. To use them, make the report as it was " +
+    "before, save the decisions, and make the new report from those.";
   byId("reset").disabled = !changes.size;
   byId("undo").disabled = !history.length;
   byId("save").textContent = isKept ? "Save decisions" : "Save decisions (lost on reload)";

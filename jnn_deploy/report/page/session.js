@@ -1,9 +1,10 @@
 // The review as it stands: the report as it was made, with a person's changes on top.
 //
 // A change names its subject by source, frame and box, and not by its number on this page. So it
-// still holds when the report is made again in the same folder, with other flags.
+// still holds when the report is made again in the same folder, with other flags. A verdict on a
+// card that the new report lacks is kept for a later one, and counted in `unmatched`.
 
-import { columns, data, sourceOf, sources, stills, WRONG, xyxyOf } from "./results.js";
+import { columns, data, sourceOf, sources, spanOf, stills, WRONG, xyxyOf } from "./results.js";
 import { Work } from "./work.js";
 
 // As in the file of decisions.
@@ -16,7 +17,7 @@ function cardRecord(card) {
   };
 }
 
-const verdictKey = (card) => JSON.stringify(["verdict", cardRecord(card)]);
+const verdictKey = (card) => JSON.stringify(["verdict", cardRecord(card), spanOf(card)]);
 // A new threshold in the report itself comes before one that was chosen against the old.
 const thresholdKey = (query) =>
   JSON.stringify(["threshold", data.names[query], data.thresholds[query]]);
@@ -49,21 +50,20 @@ export class Session {
     for (const { source, query, xyxy } of data.added) {
       added.set(addedKey(sources[source], xyxy), { source: sources[source], query, xyxy });
     }
+    let unmatched = 0;
     for (const [key, value] of changes) {
-      if (key.startsWith('["verdict"')) this.applyVerdict(verdicts, key, value);
       if (key.startsWith('["added"')) applyAdded(added, key, value);
+      if (!key.startsWith('["verdict"')) continue;
+      const card = this.cardOf(key);
+      if (card !== undefined) applyVerdict(verdicts, card, value);
+      else if (value !== null) unmatched++;
     }
-    return { thresholds, verdicts, added };
+    return { thresholds, verdicts, added, unmatched };
   }
 
-  // `owner` is a query's name, WRONG, or null for undecided.
-  applyVerdict(verdicts, key, owner) {
+  cardOf(key) {
     this.cardOfKey ??= new Map([...columns.cardQuery.keys()].map((n) => [verdictKey(n), n]));
-    const card = this.cardOfKey.get(key);
-    if (card === undefined) return;
-    if (owner === null) verdicts.delete(card);
-    else if (owner === WRONG) verdicts.set(card, WRONG);
-    else if (data.names.includes(owner)) verdicts.set(card, data.names.indexOf(owner));
+    return this.cardOfKey.get(key);
   }
 
   setThreshold(query, value, gesture) {
@@ -109,6 +109,13 @@ export class Session {
       )),
     };
   }
+}
+
+// `owner` is a query's name, WRONG, or null for undecided.
+function applyVerdict(verdicts, card, owner) {
+  if (owner === null) verdicts.delete(card);
+  else if (owner === WRONG) verdicts.set(card, WRONG);
+  else if (data.names.includes(owner)) verdicts.set(card, data.names.indexOf(owner));
 }
 
 function applyAdded(added, key, queryName) {

@@ -1,6 +1,6 @@
 // The dialog with a whole frame: one of its boxes to judge, or a picture to add missed objects to.
 
-import { byId, clock, element } from "../../_support/dom.js";
+import { byId, clamp, clock, element } from "../../_support/dom.js";
 import { letDraw, placeBox, regionsLayer } from "./overlay.js";
 import {
   boxesInFrame,
@@ -76,7 +76,7 @@ function setZoom(zoom, centre = null) {
     (pane.scrollLeft + pane.clientWidth / 2) / pane.scrollWidth,
     (pane.scrollTop + pane.clientHeight / 2) / pane.scrollHeight,
   ];
-  viewer.zoom = Math.min(MOST_ZOOM, Math.max(1, zoom));
+  viewer.zoom = clamp(zoom, 1, MOST_ZOOM);
   const [width, height] = shownSize().map((side) => side * fittingScale() * viewer.zoom);
   frame.style.width = `${Math.floor(width)}px`;
   frame.style.height = `${Math.floor(height)}px`;

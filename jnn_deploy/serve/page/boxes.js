@@ -1,7 +1,5 @@
 // Points are [x, y] and boxes are [left, top, right, bottom], in a picture's own pixels.
 
-export const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
-
 export function boxBetween([x1, y1], [x2, y2]) {
   return [Math.min(x1, x2), Math.min(y1, y2), Math.max(x1, x2), Math.max(y1, y2)];
 }

@@ -1,7 +1,8 @@
 // What a click on a counted photo means. A count has its `frame`, the example's `box`, its
 // `corrections`, each with a `kind` ("added" or "unlike") and a `box`, and the `detections` shown.
 
-import { centreOf, clamp, distanceBetween, sizeOf } from "./boxes.js";
+import { clamp } from "../../_support/dom.js";
+import { centreOf, distanceBetween, sizeOf } from "./boxes.js";
 
 const LEAST_COUNTED_SIDE = 8; // px: the server refuses a smaller box
 const SAME_OBJECT = 0.4; // of a box's shorter side, between two centres

@@ -1,8 +1,8 @@
 // A count's dots: on the stage, in a saved picture, and as a table.
 
-import { download, element } from "../../_support/dom.js";
-import { centreOf, clamp, sizeOf } from "./boxes.js";
-import { dot, shape } from "./marks.js";
+import { clamp, download, element, svgElement } from "../../_support/dom.js";
+import { centreOf, sizeOf } from "./boxes.js";
+import { dot } from "./marks.js";
 
 const DOUBTFUL = 0.75;
 const LEAST_NUMBERED = 8; // px of radius: a smaller dot has no room for its number
@@ -23,7 +23,7 @@ export function countDots(box, detections, { unit }) {
     const [x, y] = centreOf(detection.xyxy);
     const mark = dot([x, y], radius, dotColour(detection));
     if (radius < LEAST_NUMBERED * unit) return [mark];
-    return [mark, shape("text", { class: "number", x, y, "font-size": radius }, n + 1)];
+    return [mark, svgElement("text", { class: "number", x, y, "font-size": radius }, n + 1)];
   });
 }
 

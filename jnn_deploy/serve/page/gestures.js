@@ -3,8 +3,8 @@
 //   boxed(box, frame), or lined([start, end], frame)
 //   hasWork: true if a stray drag would replace something
 
-import { byId } from "../../_support/dom.js";
-import { boxBetween, clamp, cornersOf, distanceBetween, sizeOf } from "./boxes.js";
+import { byId, clamp } from "../../_support/dom.js";
+import { boxBetween, cornersOf, distanceBetween, sizeOf } from "./boxes.js";
 import { directedLine, DRAWING_COLOUR, outline } from "./marks.js";
 import { drawMarks, stage, stageView } from "./stage.js";
 

@@ -1,8 +1,8 @@
 // SVG marks for a picture. Each is bright with a dark rim, so that it shows on any background.
 // A `view` has the picture's `width` and `height`, and `unit`: its pixels for one of the screen's.
 
-import { element } from "../../_support/dom.js";
-import { boxesOverlap, clamp, distanceBetween } from "./boxes.js";
+import { clamp, element, svgElement } from "../../_support/dom.js";
+import { boxesOverlap, distanceBetween } from "./boxes.js";
 
 export const DRAWING_COLOUR = "#fff";
 const CAPTION_SIZE = 12; // px on the screen, as are the next two
@@ -12,25 +12,20 @@ const LONGEST_CAPTION = 32; // characters
 const captionRuler = element("canvas").getContext("2d");
 captionRuler.font = `600 ${CAPTION_SIZE}px system-ui`;
 
-export function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
-
 export function outline(points, colour) {
-  const rim = shape("path", { class: "rim", d: `M${points.join(" ")}Z` });
-  return shape("g", {}, rim, shape("polygon", { points: points.join(" "), stroke: colour }));
+  const rim = svgElement("path", { class: "rim", d: `M${points.join(" ")}Z` });
+  const line = svgElement("polygon", { points: points.join(" "), stroke: colour });
+  return svgElement("g", {}, rim, line);
 }
 
 export function openLine(points, colour) {
-  const rim = shape("path", { class: "rim", d: `M${points.join(" ")}` });
-  return shape("g", {}, rim, shape("polyline", { points: points.join(" "), stroke: colour }));
+  const rim = svgElement("path", { class: "rim", d: `M${points.join(" ")}` });
+  const line = svgElement("polyline", { points: points.join(" "), stroke: colour });
+  return svgElement("g", {}, rim, line);
 }
 
 export function dot([x, y], radius, colour) {
-  return shape("circle", { cx: x, cy: y, r: radius, fill: colour });
+  return svgElement("circle", { cx: x, cy: y, r: radius, fill: colour });
 }
 
 // With an arrow for forward: to the right of one who goes from its start to its end.
@@ -46,7 +41,7 @@ export function directedLine([start, end], colour, { unit }) {
   const barb = (side) => fromMiddle(ARROW_LENGTH - ARROW_HEAD, side * ARROW_HEAD);
   const arrow = openLine([fromMiddle(0, 0), tip, barb(1), tip, barb(-1)], colour);
   arrow.classList.add("arrow");
-  return shape("g", {}, openLine([start, end], colour), arrow);
+  return svgElement("g", {}, openLine([start, end], colour), arrow);
 }
 
 export function shortened(name) {
@@ -69,7 +64,7 @@ export function captions(labels, { width, height, unit }) {
     if (taken.some((other) => boxesOverlap(other, room))) continue;
     taken.push(room);
     const look = { class: "caption", fill: colour, "font-size": size, "stroke-width": 3 * unit };
-    placed.push(shape("text", { x, y, ...look }, text));
+    placed.push(svgElement("text", { x, y, ...look }, text));
   }
   return placed;
 }

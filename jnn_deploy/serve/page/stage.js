@@ -1,7 +1,6 @@
 // The large picture that all screens share: its frame, its marks and its zoom.
 
-import { byId } from "../../_support/dom.js";
-import { clamp } from "./boxes.js";
+import { byId, clamp } from "../../_support/dom.js";
 import { LONGEST_SHOWN } from "./frames.js";
 import { Latest } from "./replies.js";
 

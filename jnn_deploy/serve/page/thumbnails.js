@@ -1,8 +1,8 @@
 // Small pictures from the server. Each is fetched only when it comes near the screen.
 
+import { svgElement } from "../../_support/dom.js";
 import { callForBlob } from "./api.js";
 import { sizeOf } from "./boxes.js";
-import { shape } from "./marks.js";
 
 const LOADED_AT_ONCE = 2; // so that the server and the browser keep room for a search
 const LOAD_AGAIN_MS = 5000;
@@ -27,8 +27,8 @@ export function thumbnail(source, box = null) {
   const { path, key = path, width = 100, height = 100 } = source;
   const shown = box ?? [0, 0, width, height];
   const viewBox = [shown[0], shown[1], ...sizeOf(shown)].join(" ");
-  const image = shape("image", { width, height });
-  const picture = shape("svg", { class: "marks thumbnail", viewBox }, image);
+  const image = svgElement("image", { width, height });
+  const picture = svgElement("svg", { class: "marks thumbnail", viewBox }, image);
   if (loadedThumbnails.has(key)) {
     image.setAttribute("href", loadedThumbnails.get(key));
   } else {

@@ -1,9 +1,8 @@
 // A tile for each camera, if there are several.
 
-import { byId, element } from "../../_support/dom.js";
+import { byId, element, svgElement } from "../../_support/dom.js";
 import { callForBlob } from "./api.js";
 import { detectionOutlines } from "./detections.js";
-import { shape } from "./marks.js";
 import { regionShape, regionsOf } from "./region_marks.js";
 import { Latest } from "./replies.js";
 import { chosenSource, outageOf, sourceNamed, sourcePath, sources } from "./sources.js";
@@ -42,7 +41,7 @@ export function stopWall() {
 }
 
 function wallTile(name, number) {
-  const picture = shape("svg", { class: "marks" });
+  const picture = svgElement("svg", { class: "marks" });
   const outage = element("span", { className: "outage" });
   const tile = element("button", {}, picture, outage, name);
   tile.onclick = () => {
@@ -72,7 +71,8 @@ function showTilePicture({ name, detections, address }) {
   const view = { width, height, unit: width / TILE_SIDE };
   const picture = wallTiles.get(name).firstChild;
   // The same element is kept, since a new one would be blank until it is decoded.
-  const image = picture.querySelector("image") ?? shape("image", { width: "100%", height: "100%" });
+  const wholeTile = { width: "100%", height: "100%" };
+  const image = picture.querySelector("image") ?? svgElement("image", wholeTile);
   image.setAttribute("href", address);
   picture.setAttribute("viewBox", `0 0 ${width} ${height}`);
   picture.replaceChildren(
