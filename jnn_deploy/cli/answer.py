@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from jnn_deploy.cli.common import say
 from jnn_deploy.events.watching import Events
 from jnn_deploy.outputs.overlay import totals_in_words
-from jnn_deploy.outputs.sinks import Sink, is_still
+from jnn_deploy.outputs.sinks import Sink, is_still, where_found
 from jnn_deploy.search.result import Result
 from jnn_deploy.sources.timed import Ended
+
+_MOST_NAMED = 10
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Answer(Sink):
         self._pictures = 0
         self._boxes = Counter[str]()  # in the pictures, by query
         self._pictures_with = Counter[str]()
+        self._not_hidden: list[str] = []  # the pictures of a blur in which nothing was found
         self._seconds = 0.0  # of video
         self._in_video = defaultdict[str, _InVideo](_InVideo)
         self._videos: dict[str, _Video] = {}  # by source, until it ends
@@ -44,6 +47,8 @@ class Answer(Sink):
             self._pictures += 1
             self._boxes.update(result.detections.names)
             self._pictures_with.update(set(result.detections.names))
+            if result.blurred and len(result.detections) == 0:
+                self._not_hidden.append(where_found(result))
         else:
             self._add_frame(result)
 
@@ -93,6 +98,11 @@ class Answer(Sink):
             if self._pictures > 1:
                 line += f", in {self._pictures_with[name]} of {self._pictures} pictures"
             yield line
+        if self._not_hidden:
+            named = ", ".join(self._not_hidden[:_MOST_NAMED])
+            others = len(self._not_hidden) - _MOST_NAMED
+            more = f" and {others} more" if others > 0 else ""
+            yield f"Nothing was found to blur in {named}{more}. Check those by eye."
 
     def _video_lines(self) -> Iterator[str]:
         for name, total in sorted(self._in_video.items(), key=lambda item: -item[1].seconds):

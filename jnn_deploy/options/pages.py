@@ -19,7 +19,10 @@ class PageRanges:
         text = re.sub(r"\s*[-\u2013]\s*", "-", text)  # a word processor puts in an en dash
         parts = text.replace(",", " ").split()
         if not parts or not all(map(_is_range, parts)):
-            raise JnnError(f"{name} must be like 1,3-5, not {value!r}", "count pages from 1")
+            raise JnnError(
+                f"{name} must be like 1,3-5, not {value!r}",
+                "count from 1, and give the lower page first",
+            )
         return ",".join(parts)
 
 

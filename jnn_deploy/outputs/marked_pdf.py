@@ -31,6 +31,7 @@ class SearchedPage(NamedTuple):
     size: tuple[int, int]  # in the pixels that were searched
     detections: Detections
     queries: Mapping[int, str]  # by class id
+    is_whole: bool  # false if only a part of it was searched
 
 
 class MarkedPdf(Sink):
@@ -46,7 +47,8 @@ class MarkedPdf(Sink):
     def write(self, result: Result) -> None:
         if result.source in self._originals:
             size = (result.width, result.height)
-            page = SearchedPage(result.index, size, result.detections, result.queries)
+            is_whole = "roi" not in result.search_options
+            page = SearchedPage(result.index, size, result.detections, result.queries, is_whole)
             self._pages[result.source].append(page)
 
     def end(self, ended: Ended) -> None:
@@ -124,8 +126,8 @@ def _mark_detections(marker: "PageMarker", found: Detections) -> None:
 def _legend(document: Document, page: SearchedPage, totals: Counter[str] | None) -> Drawing:
     """`totals` are over all the pages that were searched, if there were several."""
     on_page = Counter(page.detections.names)
-    columns = {"this page": on_page, "all pages": totals} if totals else {"count": on_page}
-    rows = [LegendRow(None, "", list(columns))]
+    columns = {"this page": on_page, "all searched": totals} if totals else {"count": on_page}
+    rows = [LegendRow(None, "" if page.is_whole else "part of the page", list(columns))]
     for class_id, name in page.queries.items():
         counts = [str(column[name]) for column in columns.values()]
         rows.append(LegendRow(drawing.ink_of(class_id), name, counts))

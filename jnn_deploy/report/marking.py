@@ -52,4 +52,5 @@ def _page(review: Review, number: int) -> SearchedPage:
     )
     width, height = counted.footage.size[0].tolist()
     page = int(counted.footage.index[0])
-    return SearchedPage(page, (width, height), detections, dict(enumerate(names)))
+    is_whole = "roi" not in counted.footage.search_options
+    return SearchedPage(page, (width, height), detections, dict(enumerate(names)), is_whole)

@@ -55,7 +55,9 @@ class Matcher:
             number = self._picture_of(box)
             left, top, right, bottom = box.xyxy
             width, height = results.footage[number].size[0].tolist()
-            if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+            if left >= right or top >= bottom:
+                raise JnnError(f"the added box {list(box.xyxy)} is empty", "give x1, y1, x2, y2")
+            if min(left, top) < 0 or right > width or bottom > height:
                 raise JnnError(
                     f"the added box {list(box.xyxy)} is not inside {box.source}", _OTHER_RESULTS
                 )

@@ -161,6 +161,10 @@ def _teach(
     for query in job.teach:
         if query.name not in results.names:
             warnings.append(f"{query.name!r} is not in the results, so it is saved as it is")
+    if not lessons:
+        warnings.append(
+            "There are no verdicts to learn from: give --decisions, saved from the page"
+        )
     if untried:
         warnings.append(
             f"Teaching had no room for {untried} frames, and did not use the decisions in them"

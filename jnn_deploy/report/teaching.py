@@ -31,6 +31,10 @@ _LEAST_UNLIKE_SIDE = 32  # px. A smaller wrong crop looks as much like the objec
 _SAME_BOX_IOU = 0.3
 _RIVAL_CONF = 0.1  # from this score on, a query may have lowered another's on one object
 _MOST_NAMED = 3  # frames in one warning
+_ADVICE = (
+    "Teaching leaves out a crop that would change results which nobody has judged. Review more of "
+    "the similar objects and teach again, or add the crop to the query yourself."
+)
 _Queries = dict[str, Query]  # by name
 
 
@@ -79,6 +83,8 @@ class Teacher:
             self._embed(queries[old.name])
             self._log_changes(old, queries[old.name])
             warnings += self._warnings(old.name, faults[old.name])
+        if warnings:
+            warnings.append(_ADVICE)
         return [queries[name] for name in names], warnings
 
     def _search(self, queries: _Queries) -> list[Detections]:
@@ -168,18 +174,19 @@ class Teacher:
                 self._detector.encode(query)
 
     def _log_changes(self, old: Query, new: Query) -> None:
-        cases = sum(case.query == old.name for lesson in self._lessons for case in lesson.cases)
-        if cases:
+        if any(case.query == old.name for lesson in self._lessons for case in lesson.cases):
             log.info(
-                "%s: added %d examples and %d unlike, for %d decisions",
+                "%s: added %d examples and %d unlike",
                 old.name,
                 len(new.pictures) - len(old.pictures),
                 len(new.unlike) - len(old.unlike),
-                cases,
             )
 
     def _warnings(self, name: str, faults: Sequence[_Fault]) -> Iterator[str]:
-        for is_right, what in ((True, "misses {} confirmed"), (False, "keeps {} wrong")):
+        for is_right, what in (
+            (True, "misses {} that should count"),
+            (False, "keeps {} that should not"),
+        ):
             own = [fault for fault in faults if self._case(fault).is_right == is_right]
             if own:
                 labels = list(dict.fromkeys(self._lessons[fault.lesson].label for fault in own))

@@ -88,7 +88,7 @@ def test_marks_are_numbered_in_reading_order_and_each_page_has_the_totals():
         "red #3": [0, 300],
         "(é) Tj 门 #1": [300, 300],
     }
-    legend = "this page all pages red 3 6 (é) Tj 1 2 blue 0 0 total 4 8".split()
+    legend = "this page all searched red 3 6 (é) Tj 1 2 blue 0 0 total 4 8".split()
     shown = [[word for word in words_on("m.pdf", page) if word != "门"] for page in range(4)]
     assert shown == [legend, [], legend, []]
     assert "门" in pypdf.PdfReader("m.pdf").pages[0].extract_text()

@@ -115,7 +115,7 @@ def test_a_marked_copy_has_what_counts_after_the_review():
     ("added", "message"),
     [
         (at("1.png", "a", [90, 90, 120, 120]), "not inside 1.png"),
-        (at("1.png", "a", [20, 20, 10, 30]), "not inside 1.png"),
+        (at("1.png", "a", [20, 20, 10, 30]), "give x1, y1, x2, y2"),
         (at("2.png", "a", [0, 0, 9, 9]), "no such picture"),
         (at("1.png", "z", [0, 0, 9, 9]), "'z'"),
     ],

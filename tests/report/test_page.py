@@ -251,6 +251,22 @@ def test_a_box_that_is_moved_onto_another_counts_once(width):
 
 
 @SLOW
+@BOTH_WIDTHS
+def test_a_box_that_is_drawn_on_another_querys_object_asks(width):
+    Scene((100, 100)).picture.save("1.png")
+    write([line(0, 0, [box("a", 0.9, (20, 20, 60, 60))], "1.png", 0)])
+    succeeds("report", "r.jsonl", "--out", "out")
+    with browser_page(width) as (page, _):
+        opened(page, "out/index.html").select_option("#add-to", "1.png")
+        page.select_option("#add-as", "b")
+        drag(page, (0.22, 0.2), (0.6, 0.62))
+        assert layout_faults(page) == []
+        answer(page, "Move it")
+        expect(page.locator("#caption")).to_contain_text("1 counted as b")
+        assert [row[:3:2] for row in cells(page, "#ranking")] == [["b", "1"], ["a", "0"]]
+
+
+@SLOW
 @pytest.mark.parametrize("seed", range(4))
 def test_the_page_and_the_command_agree_after_random_decisions(seed):
     rng = np.random.default_rng(seed)

@@ -87,7 +87,7 @@ def test_a_crop_that_would_take_another_querys_objects_is_left_out_and_told_of()
     photo("2.png", "52", "7", "52")
     before = search("queries", "1.png", "2.png")
     told = teach(before[0][0] | {"verdict": "moved", "to": "a"})
-    assert "it misses 1 confirmed, in 1.png" in told
+    assert "it misses 1 that should count, in 1.png" in told
     assert names(search("taught", "1.png", "2.png")) == [["b"], ["b", "a", "b"]]
 
 

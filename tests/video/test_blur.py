@@ -145,6 +145,13 @@ def test_an_object_between_two_sampled_frames_is_hidden_if_those_frames_are_save
     assert [is_grey(pixels, within=12) for _, pixels in clips.read("o.mp4")] == [True] * 30
 
 
+def test_pictures_with_nothing_to_blur_are_named():
+    Image.fromarray(GREY).save("plain.png")
+    Image.fromarray(with_cell(1)[..., ::-1]).save("logo.png")
+    done = succeeds(*"detect --query red.png plain.png logo.png --blur --save out".split())
+    assert "Nothing was found to blur in plain.png. Check" in done.stderr
+
+
 def test_force_replaces_every_page_of_an_earlier_run(work):
     page = Image.fromarray(with_cell(1)[..., ::-1])
     page.save("doc.tif", save_all=True, append_images=[page])

@@ -16,7 +16,7 @@ function refresh() {
   view.totals = countTotals(session);
   const ranked = drawRanking();
   if (videos.length) drawTimeline(ranked);
-  if (stills.length) drawCounts();
+  if (stills.length) drawCounts(ranked);
   if (data.events.length) drawEvents();
   if (data.names.length) drawReview();
   drawViewer();
@@ -52,7 +52,7 @@ function aboutText() {
     parts.push(`${plural(videos.length, "video")}, ${clock(seconds)} observed`);
   }
   if (stills.length) parts.push(plural(stills.length, "picture"));
-  parts.push(plural(columns.cardQuery.length, "detection"));
+  parts.push(plural(columns.cardQuery.length, "card"));
   return parts.join(" · ");
 }
 
@@ -64,7 +64,7 @@ function rulesText() {
   if (minSeconds) sentences.push(`Appearances under ${minSeconds} s are left out.`);
   sentences.push(
     "Frame covered is the mean share under a query's boxes while it is shown.",
-    "After a change, that needs a new report from the saved decisions.",
+    "After a change it is blank, until the report is made again from the saved decisions.",
     "Amber is time that was not observed.",
   );
   return sentences.join(" ");

@@ -146,16 +146,18 @@ export function drawTimeline(ranked) {
   fillTable(byId("timeline"), header, rows);
 }
 
-export function drawCounts() {
+// The queries are in the order of their ranking, so that the empty columns come last.
+export function drawCounts(ranked) {
+  const queries = ranked.map(({ query }) => query);
   const shown = stills.slice(0, Math.min(MOST_ROWS, MOST_CELLS / data.names.length));
   const rows = shown.map((source) => {
     const totals = view.totals.bySource[source.number];
     const name = element("button", { className: "link", title: source.label }, shortName(source));
     name.disabled = !(source.rows[0] in data.pictures);
     name.onclick = () => openPicture(source);
-    return [name, ...data.names.map((_, query) => totals.get(query)?.boxes ?? 0)];
+    return [name, ...queries.map((query) => totals.get(query)?.boxes ?? 0)];
   });
-  fillTable(byId("counts"), ["Picture", ...data.names], rows);
+  fillTable(byId("counts"), ["Picture", ...queries.map((query) => data.names[query])], rows);
   const note = `The first ${shown.length} pictures. counts.csv has all.`;
   byId("counts-note").textContent = shown.length < stills.length ? note : "";
 }

@@ -66,12 +66,12 @@ function runsOf(queryOfBox) {
   return runs;
 }
 
-function iou(one, other) {
+export function isSameObject(one, other) {
   const area = ([left, top, right, bottom]) => (right - left) * (bottom - top);
   const width = Math.min(one[2], other[2]) - Math.max(one[0], other[0]);
   const height = Math.min(one[3], other[3]) - Math.max(one[1], other[1]);
   const shared = Math.max(0, width) * Math.max(0, height);
-  return shared / (area(one) + area(other) - shared);
+  return shared / (area(one) + area(other) - shared) >= SAME_OBJECT_IOU;
 }
 
 // Those that lie on no box which counts for their query already.
@@ -82,7 +82,7 @@ function newObjects(added, queryOfBox) {
     const found = boxesInFrame(source.rows[0]).filter((box) => queryOfBox[box] === query);
     const earlier = kept.filter((other) => other.source === source && other.query === query);
     const boxes = [...found.map(xyxyOf), ...earlier.map((other) => other.xyxy)];
-    if (!boxes.some((box) => iou(box, xyxy) >= SAME_OBJECT_IOU)) kept.push(object);
+    if (!boxes.some((box) => isSameObject(box, xyxy))) kept.push(object);
   }
   return kept;
 }

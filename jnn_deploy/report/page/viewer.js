@@ -1,6 +1,6 @@
 // The dialog with a whole frame: one of its boxes to judge, or a picture to add missed objects to.
 
-import { byId, clamp, clock, element } from "../../_support/dom.js";
+import { ask, byId, clamp, clock, element } from "../../_support/dom.js";
 import { letDraw, placeBox, regionsLayer } from "./overlay.js";
 import {
   boxesInFrame,
@@ -13,6 +13,7 @@ import {
   xyxyOf,
 } from "./results.js";
 import { cornerInWords, positionOf, session, verdictOf, view } from "./state.js";
+import { isSameObject } from "./totals.js";
 
 const MOST_ZOOM = 32;
 const LEGIBLE_BOX = 40; // px on the screen: a smaller one is zoomed in on
@@ -150,13 +151,29 @@ function selectBox(box) {
   drawViewer();
 }
 
-function addObject(shares) {
+async function addObject(shares) {
   const { source } = viewer;
   const xyxy = shares.map((share, n) => Number((share * source.size[n % 2]).toFixed(2)));
   const [left, top, right, bottom] = xyxy;
   if (right - left < 1 || bottom - top < 1) return;
-  session.setAdded({ source, xyxy }, byId("add-as").selectedIndex);
+  const query = byId("add-as").selectedIndex;
+  const counted = countedBoxesOn(xyxy);
+  const isCountedAsIt = counted.some((box) => view.totals.queryOfBox[box] === query);
+  let answer = "Count both";
+  if (counted.length && !isCountedAsIt) {
+    const owner = data.names[view.totals.queryOfBox[counted[0]]];
+    const question = `That object is counted as ${owner}. Move it to ${data.names[query]}?`;
+    answer = await ask(question, "Move it", "Count both");
+  }
+  if (answer === "Move it") session.judge(columns.boxCard[counted[0]], query);
+  if (answer === "Count both") session.setAdded({ source, xyxy }, query);
   view.refresh();
+}
+
+function countedBoxesOn(xyxy) {
+  return boxesInFrame(shownFrame()).filter(
+    (box) => view.totals.queryOfBox[box] !== WRONG && isSameObject(xyxyOf(box), xyxy),
+  );
 }
 
 export function toggleDrawing() {
