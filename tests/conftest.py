@@ -9,6 +9,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true", RAY_USAGE_STATS_ENABLED=
 
 from jnn_deploy import Detector
 from tests.support import cases, spots
+from tests.support.commands import succeeds
 
 
 def pytest_addoption(parser):
@@ -50,6 +51,15 @@ def _own_cache(tmp_path_factory):
     os.environ["JNN_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
     yield
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def real_models(tmp_path_factory):
+    """The kinds and identity models, in a cache of their own: other tests rely on having none."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JNN_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "real-models"))
+        succeeds("export", "identity", "--no-trt")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,14 +11,9 @@ from jnn_deploy import Detector, Query, Recognizer
 from tests.support import plain
 from tests.support.commands import ROOT, succeeds
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_models")]
 SAMPLES = ROOT / "examples" / "samples"
 BOX_IN_SCENE = [89, 160, 285, 299]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _fetched():
-    succeeds("export", "identity", "--no-trt")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])

@@ -7,16 +7,11 @@ from PIL import Image
 from jnn_deploy import Detector
 from jnn_deploy.bundle.named import MODELS
 from tests.slow.scenarios import processes
-from tests.support.commands import ROOT, succeeds
+from tests.support.commands import ROOT
 from tests.support.figures import record
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_models")]
 SCENE = ROOT / "examples" / "samples" / "scene.png"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _fetched():
-    succeeds("export", "kinds", "--no-trt")
 
 
 def test_words_find_the_box_that_transformers_finds_and_nothing_that_is_absent():

@@ -16,7 +16,7 @@ BOX_IN_SCENE = (89, 160, 285, 299)
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
+def address(tmp_path_factory, real_models):
     work = tmp_path_factory.mktemp("archive")
     photos = work / "photos"
     photos.mkdir()
@@ -24,7 +24,6 @@ def address(tmp_path_factory):
     shutil.copy(SAMPLES / "board.jpg", photos)
     for seed in range(3):
         Scene(seed=seed).picture.save(photos / f"blur{seed}.png")
-    succeeds("export", "identity", "--no-trt")
     succeeds("index", work / "index", photos)
     with server("--index", work / "index") as (_, listening):
         yield listening
