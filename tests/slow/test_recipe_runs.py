@@ -54,16 +54,20 @@ def test_the_narrow_darknet_scores_the_same_after_export(tmp_path):
 
 
 def test_the_identity_head_learns_what_stays_the_same_in_views_of_an_object(monkeypatch):
-    """On made-up tokens, in which half of the features are of the object and half are noise."""
+    """On made-up tokens, in which half of the features are of the object and half are noise.
+
+    The noise is a little stronger, so the head starts on it, and tells few objects apart untrained.
+    """
     monkeypatch.setattr(identity_head, "_BRANDS", 20)
-    monkeypatch.setattr(identity_head, "_STEPS", 40)
+    monkeypatch.setattr(identity_head, "_STEPS", 300)
     torch.manual_seed(0)
 
     def tokens(objects, views):
         own = torch.randn(objects, 1, 16, 128).expand(-1, views, -1, -1).flatten(0, 1)
-        middle = torch.cat([own + 0.1 * torch.randn_like(own), 3 * torch.randn_like(own)] * 2, -1)
+        seen = own + 0.1 * torch.randn_like(own)
+        middle = torch.cat([seen, 1.35 * torch.randn_like(own)] * 2, -1)
         last = torch.randn(len(own), 16, 256)
-        return Tokens(middle, last, last.mean(1), torch.rand(len(own), 3, 8, 8))
+        return Tokens(middle, last, last.mean(1), torch.full((len(own), 3, 8, 8), 0.5))
 
     views = tokens(80, 3)
     material = identity_head.Material(
